@@ -1,0 +1,74 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "cli/arguments.h"
+#include "cli/terminal.h"
+
+namespace rushlight::cli {
+namespace {
+
+constexpr size_t kLeastRuns = 3;
+constexpr size_t kMostRuns = 1'000'000;
+constexpr double kWarmUpShare = 0.1;
+
+class Stopwatch {
+ public:
+  double milliseconds() const { return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+double time_run(const Session& session, const Feeds& feeds) {
+  const Stopwatch watch;
+  for (const Value& result : session.run(feeds)) {
+    // A device works behind the host's back until something is read from it.
+    if (result.is_tensor() && !result.tensor().is_cpu()) result.tensor().flatten().slice(0, 0, 1).cpu();
+  }
+  return watch.milliseconds();
+}
+
+double peak_resident_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+}
+
+}  // namespace
+
+ExitStatus bench_command(const Arguments& arguments) {
+  const Stopwatch loading;
+  const Session session(arguments.model, arguments.session);
+  const double load = loading.milliseconds();
+  const Feeds feeds = gather_inputs(arguments.inputs, session);
+  const double first_result = load + time_run(session, feeds);
+
+  const double budget = arguments.seconds * 1000;
+  std::vector<double> times;
+  {
+    Progress progress("timing");
+    for (const Stopwatch warming; warming.milliseconds() < budget * kWarmUpShare;) time_run(session, feeds);
+    for (const Stopwatch timing; times.size() < kLeastRuns || (timing.milliseconds() < budget && times.size() < kMostRuns);) {
+      times.push_back(time_run(session, feeds));
+      progress.set_fraction(timing.milliseconds() / budget);
+    }
+  }
+  std::ranges::sort(times);
+  const double median = times[times.size() / 2];
+  const double slow = times[times.size() * 9 / 10];
+  const double memory = peak_resident_megabytes();
+  if (arguments.json) {
+    print_json({{"p50_ms", median}, {"p90_ms", slow}, {"min_ms", times.front()}, {"runs", times.size()}, {"load_ms", load},
+                {"first_result_ms", first_result}, {"peak_rss_mb", memory}});
+  } else {
+    print_line(text("median        {:.4g} ms over {} runs", median, times.size()));
+    print_line(text("90% within    {:.4g} ms", slow));
+    print_line(text("first result  {:.1f} ms, of which {:.1f} ms to load", first_result, load));
+    print_line(text("peak memory   {:.0f} MB", memory));
+  }
+  return kDone;
+}
+
+}  // namespace rushlight::cli

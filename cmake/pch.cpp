@@ -1,0 +1,1 @@
+// Compiles pch.h, which every other target reuses.

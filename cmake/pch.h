@@ -1,0 +1,10 @@
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include <filesystem>
+#include <format>
+#include <map>
+#include <ranges>
+#include <span>
+#include <stop_token>
+#include <variant>

@@ -1,0 +1,37 @@
+name: rushlight
+channels:
+  - conda-forge
+dependencies:
+  # Libraries
+  - libtorch=2.13.0=cpu_mkl*
+  - libonnx=1.22
+  - onednn=3.13.4=omp*
+  - libhwy
+  - libvips
+  - expat # These two complete the headers and pkg-config files of libvips.
+  - glib
+  - libzip
+  - libutf8proc
+  - re2
+  - nlohmann_json
+  - cli11
+  - spdlog
+  - indicators
+  - catch2>=3
+  # Tools
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  - pkg-config
+  - clang-tools>=22
+  - ruff
+  - mypy
+  # Python: the module, the model scripts and the ONNX conformance suite
+  - python=3.11
+  - pip
+  - onnx=1.22
+  - pytorch=2.13.0=cpu_mkl*
+  - pybind11
+  - scikit-build-core
+  - pytest

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "ops/common.h"
+
+namespace rushlight::ops {
+
+/// [batch, length, heads * size] to [batch, heads, length, size], and back.
+Tensor split_heads(const Tensor& x, int64_t heads);
+Tensor merge_heads(const Tensor& x);
+
+struct AttentionOptions {
+  std::optional<double> scale;  ///< 1 / sqrt(head size) if absent.
+  double softcap = 0;
+  Tensor bias;  ///< Added to the scores, if it is defined.
+  std::optional<at::ScalarType> softmax_dtype;
+};
+
+/// The result, and the scores after each step on the way to it.
+struct Attended {
+  Tensor y;
+  std::array<Tensor, 4> scores;  ///< Scaled, capped, biased, normalized.
+};
+
+/// Scaled dot-product attention on [batch, heads, length, size]. Keys and values may have fewer heads.
+Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
+
+/// 0 where `allowed` holds and `blocked` elsewhere, in the type of `like`.
+Tensor mask_to_bias(const Tensor& allowed, const Tensor& like, double blocked = -kInfinity);
+
+/// Rotates pairs among the first `2 * cos.size(-1)` features of x. `cos` and `sin` broadcast.
+Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, bool interleaved);
+
+}  // namespace rushlight::ops

@@ -1,0 +1,42 @@
+// Each family of operators is one source file, which ends in one of these.
+#pragma once
+
+#include "rushlight/registry.h"
+
+namespace rushlight::ops {
+
+void add_activation_ops(Registry& ops);
+void add_arithmetic_ops(Registry& ops);
+void add_attention_ops(Registry& ops);
+void add_cast_ops(Registry& ops);
+void add_control_flow_ops(Registry& ops);
+void add_conv_ops(Registry& ops);
+void add_detection_ops(Registry& ops);
+void add_generator_ops(Registry& ops);
+void add_image_ops(Registry& ops);
+void add_indexing_ops(Registry& ops);
+void add_linear_algebra_ops(Registry& ops);
+void add_math_ops(Registry& ops);
+void add_normalization_ops(Registry& ops);
+void add_pad_ops(Registry& ops);
+void add_pool_ops(Registry& ops);
+void add_quantization_ops(Registry& ops);
+void add_random_ops(Registry& ops);
+void add_recurrent_ops(Registry& ops);
+void add_reduction_ops(Registry& ops);
+void add_resize_ops(Registry& ops);
+void add_sampling_ops(Registry& ops);
+void add_selection_ops(Registry& ops);
+void add_sequence_ops(Registry& ops);
+void add_shape_ops(Registry& ops);
+void add_signal_ops(Registry& ops);
+void add_text_ops(Registry& ops);
+void add_training_ops(Registry& ops);
+void add_ml_feature_ops(Registry& ops);
+void add_ml_linear_ops(Registry& ops);
+void add_ml_tree_ops(Registry& ops);
+
+/// The rewrites of the fast plan, and the fused operators that they emit.
+void add_fast_plan(Registry& ops);
+
+}  // namespace rushlight::ops

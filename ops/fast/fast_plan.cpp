@@ -1,0 +1,2 @@
+#include "ops/families.h"
+namespace rushlight::ops { void add_fast_plan(Registry&) {} }

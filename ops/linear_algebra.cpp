@@ -1,0 +1,61 @@
+#include "ops/linear_algebra.h"
+
+#include <cmath>
+
+#include "ops/families.h"
+
+namespace rushlight::ops {
+namespace {
+
+// An integer tensor stays exact under a whole factor. Under any other it becomes double.
+Tensor scaled(const Tensor& x, float factor) {
+  if (factor == 1) return x;
+  if (!is_integer(x.scalar_type())) return x * factor;
+  const bool is_whole = std::trunc(factor) == factor && std::abs(factor) < 0x1p31F;
+  return is_whole ? carried(Carry::kBits, x, [&](const Tensor& bits) { return bits * static_cast<int64_t>(factor); }).tensor()
+                  : x.to(at::kDouble) * factor;
+}
+
+Kernel einsum(const Node& node) {
+  return [equation = node.attr<std::string>("equation")](const Tensors& operands) {
+    const at::ScalarType dtype = operands[0].scalar_type();
+    if (!is_integer(dtype)) return at::einsum(equation, operands);
+    Tensors wide;  // ATen widens some intermediate sums and not others.
+    for (const Tensor& operand : operands) wide.push_back(operand.to(at::kLong));
+    return at::einsum(equation, wide).to(dtype);
+  };
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  require(a.dim() > 0 && b.dim() > 0, "the inputs must have rank 1 or more");
+  const int64_t rows = b.size(b.dim() == 1 ? 0 : -2);
+  require(a.size(-1) == rows, "A has {} columns, but B has {} rows", a.size(-1), rows);
+  return at::matmul(a, b);
+}
+
+Kernel gemm(const Node& node) {
+  return [alpha = node.attr("alpha", 1.0F), beta = node.attr("beta", 1.0F), transpose_a = node.flag("transA"),
+          transpose_b = node.flag("transB")](const Tensor& a, const Tensor& b, const OptionalTensor& c) {
+    require(a.dim() == 2 && b.dim() == 2, "A and B must have rank 2");
+    const at::ScalarType dtype = a.scalar_type();
+    const Value type_sample = a;
+    const Carrier bits(Carry::kBits, {&type_sample, 1});
+    const Tensor left = bits.encode(transpose_a ? a.t() : a);
+    const Tensor product = scaled(bits.decode(ops::matmul(left, bits.encode(transpose_b ? b.t() : b))).tensor(), alpha);
+    if (!c || beta == 0) return convert(product, dtype);
+    const Tensor bias = scaled(*c, beta).expand_as(product);
+    if (product.scalar_type() == dtype && bias.scalar_type() == dtype) return bits.decode(bits.encode(product) + bits.encode(bias)).tensor();
+    return convert(product.to(at::kDouble) + bias.to(at::kDouble), dtype);
+  };
+}
+
+void add_linear_algebra_ops(Registry& ops) {
+  ops.add("Det", 11, [](const Tensor& x) { return at::linalg_det(x); }).carry(Carry::kHalfAsFloat);
+  ops.add("Einsum", 12, einsum).carry(Carry::kBits | Carry::kHalfAsFloat);
+  ops.add("Gemm", 1, gemm).carry(Carry::kHalfAsFloat);
+  ops.add("MatMul", 1, ops::matmul).carry(Carry::kBits | Carry::kHalfAsFloat);
+}
+
+}  // namespace rushlight::ops

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/common.h"
+
+namespace rushlight::ops {
+
+enum class Cell : uint8_t { kRnn, kGru, kLstm };
+
+/// RNN, GRU or LSTM, with the attributes of `node` and the inputs and outputs of the standard operator.
+Kernel recurrent_kernel(const Node& node, Cell cell);
+
+}  // namespace rushlight::ops

@@ -1,0 +1,200 @@
+// Resize and its forerunner Upsample, one axis at a time.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/cast.h"
+#include "ops/families.h"
+#include "ops/interpolation.h"
+
+namespace rushlight::ops {
+namespace {
+
+enum class Mode : uint8_t { kNearest, kLinear, kCubic };
+enum class Coordinates : uint8_t { kHalfPixel, kHalfPixelSymmetric, kPytorchHalfPixel, kAlignCorners, kAsymmetric, kTfHalfPixel, kCrop };
+enum class Rounding : uint8_t { kPreferFloor, kPreferCeil, kFloor, kCeil, kByDirection };
+enum class Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
+
+struct Axis {
+  int64_t index = 0;
+  int64_t input = 0;
+  int64_t output = 0;
+  std::optional<double> given_scale;
+  double roi_start = 0;
+  double roi_end = 1;
+
+  double scale() const { return given_scale.value_or(static_cast<double>(output) / static_cast<double>(input)); }
+};
+
+struct Resizer {
+  Mode mode = Mode::kNearest;
+  Coordinates coordinates = Coordinates::kAsymmetric;
+  Rounding rounding = Rounding::kByDirection;
+  Aspect aspect = Aspect::kStretch;
+  double cubic_a = -0.75;
+  bool exclude_outside = false;
+  bool antialias = false;
+  float extrapolation = 0;
+  std::optional<Ints> axes;
+
+  explicit Resizer(const Node& node) {
+    const size_t name = node.choice("mode", {"nearest", "linear", "cubic", "bilinear"});
+    mode = name == 3 ? Mode::kLinear : static_cast<Mode>(name);
+    if (node.op_type == "Upsample" || node.opset < 11) return;
+    coordinates = static_cast<Coordinates>(node.choice("coordinate_transformation_mode",
+        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
+    rounding = static_cast<Rounding>(node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+    if (node.opset >= 18) aspect = static_cast<Aspect>(node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+    cubic_a = node.attr<float>("cubic_coeff_a");
+    exclude_outside = node.flag("exclude_outside");
+    antialias = node.flag("antialias");
+    extrapolation = node.attr<float>("extrapolation_value");
+    axes = node.optional_attr<Ints>("axes");
+  }
+
+  std::vector<Axis> plan(at::IntArrayRef shape, const Doubles& roi, const Doubles& scales, const Ints& sizes) const {
+    const Ints resized = axes ? normalize_axes(*axes, std::ssize(shape)) : axis_range(0, std::ssize(shape));
+    const size_t count = resized.size();
+    require(scales.empty() || sizes.empty(), "scales and sizes cannot both be given");
+    require(scales.size() + sizes.size() == count, "scales or sizes must have {} elements", count);
+    require(coordinates != Coordinates::kCrop || roi.size() == 2 * count, "roi must have {} elements", 2 * count);
+    std::vector<Axis> result;
+    for (size_t i = 0; i < count; ++i) {
+      Axis axis{.index = resized[i], .input = shape[static_cast<size_t>(resized[i])]};
+      if (coordinates == Coordinates::kCrop) std::tie(axis.roi_start, axis.roi_end) = std::pair(roi[i], roi[count + i]);
+      if (sizes.empty()) {
+        // The product is rounded to float, so that 10 * 0.7 is 7.
+        const auto length = static_cast<float>(static_cast<double>(axis.input) * std::abs(axis.roi_end - axis.roi_start) * scales[i]);
+        require(scales[i] > 0 && length < 0x1p40F, "scale {} is out of range", scales[i]);
+        axis.given_scale = scales[i];
+        axis.output = scales[i] == 1 && coordinates != Coordinates::kCrop ? axis.input : static_cast<int64_t>(length);
+      } else {
+        axis.output = sizes[i];
+      }
+      require(axis.output == 0 || (axis.output > 0 && axis.input > 0), "axis {} cannot be resized to {}", axis.index, axis.output);
+      result.push_back(axis);
+    }
+    if (aspect != Aspect::kStretch && !sizes.empty()) keep_aspect(result);
+    return result;
+  }
+
+  void keep_aspect(std::vector<Axis>& resized) const {
+    const auto [least, most] = std::ranges::minmax(resized, {}, &Axis::scale);
+    const double scale = (aspect == Aspect::kNotLarger ? least : most).scale();
+    require(std::isfinite(scale), "an empty axis has no aspect ratio");
+    for (Axis& axis : resized) {
+      axis.given_scale = scale;
+      axis.output = std::llround(scale * static_cast<double>(axis.input));
+    }
+  }
+
+  // Where in the input each output element lies.
+  Tensor positions(const Axis& axis) const {
+    const Tensor at_output = at::arange(axis.output, at::kDouble);
+    const auto in = static_cast<double>(axis.input);
+    const auto out = static_cast<double>(axis.output);
+    // Ties must come out exactly. A scale such as 1/3 is a rounded float, so its quotients are rounded too.
+    const auto unscale = [&](const Tensor& x) {
+      if (!axis.given_scale) return x * in / at::full_like(x, out);
+      const Tensor quotient = x / at::full_like(x, *axis.given_scale);
+      return mode == Mode::kNearest ? quotient.to(at::kFloat).to(at::kDouble) : quotient;
+    };
+    const Tensor corners = at_output * (in - 1) / at::full_like(at_output, std::max(out - 1, 1.0));
+    switch (coordinates) {
+      case Coordinates::kHalfPixel: return unscale(at_output + 0.5) - 0.5;
+      case Coordinates::kHalfPixelSymmetric: return unscale(at_output + 0.5) - 0.5 + (in - (axis.given_scale ? out / axis.scale() : in)) / 2;
+      case Coordinates::kPytorchHalfPixel: return out > 1 ? unscale(at_output + 0.5) - 0.5 : at_output;
+      case Coordinates::kAlignCorners: return corners;
+      case Coordinates::kAsymmetric: return unscale(at_output);
+      case Coordinates::kTfHalfPixel: return unscale(at_output + 0.5);
+      default:
+        if (out > 1) return corners * (axis.roi_end - axis.roi_start) + axis.roi_start * (in - 1);
+        return at_output + 0.5 * (axis.roi_start + axis.roi_end) * (in - 1);
+    }
+  }
+
+  Tensor nearest(const Tensor& x, const Axis& axis, const Tensor& at) const {
+    Tensor source;
+    switch (rounding) {
+      case Rounding::kPreferFloor: source = (at - 0.5).ceil(); break;
+      case Rounding::kPreferCeil: source = (at + 0.5).floor(); break;
+      case Rounding::kFloor: source = at.floor(); break;
+      case Rounding::kCeil: source = at.ceil(); break;
+      case Rounding::kByDirection: source = axis.scale() < 1 ? at.ceil() : at.floor(); break;
+    }
+    return x.index_select(axis.index, source.clamp(0, axis.input - 1).to(x.device(), at::kLong));
+  }
+
+  Tensor filtered(const Tensor& x, const Axis& axis, const Tensor& at) const {
+    const double stretch = antialias ? std::max(1.0, 1 / axis.scale()) : 1;
+    const auto radius = static_cast<int64_t>(std::ceil((mode == Mode::kCubic ? 2 : 1) * stretch));
+    const Tensor taps = at.floor() + at::arange(1 - radius, radius + 1, at::kDouble).unsqueeze(1);
+    const Tensor distance = (taps - at) / stretch;
+    Tensor weights = mode == Mode::kCubic ? cubic_weight(distance, cubic_a) : linear_weight(distance);
+    if (exclude_outside) weights = weights * ((taps >= 0) & (taps < axis.input));
+    if (exclude_outside || antialias) weights = (weights / weights.sum(0)).nan_to_num(0);
+    // A tap of no weight reads the nearest element instead, so that it cannot bring in an infinity from afar.
+    const Tensor sources = at::where(weights == 0, at.round(), taps).clamp(0, axis.input - 1).to(x.device(), at::kLong);
+    weights = weights.to(x.options());
+    Tensor y;
+    for (int64_t tap = 0; tap < 2 * radius; ++tap) {
+      const Tensor values = x.index_select(axis.index, sources[tap]);
+      const Tensor weight = along_axis(weights[tap], axis.index, x.dim());
+      y = tap == 0 ? values * weight : at::addcmul(y, values, weight);
+    }
+    return y;
+  }
+
+  Value operator()(const Value& x, const Doubles& roi, const Doubles& scales, const Ints& sizes) const {
+    std::vector<Axis> resized = plan(x.shape(), roi, scales, sizes);
+    std::erase_if(resized, [&](const Axis& axis) {
+      const bool shifts = coordinates == Coordinates::kTfHalfPixel || axis.roi_start != 0 || axis.roi_end != 1;
+      return axis.input == axis.output && (axis.input == 0 || (axis.scale() == 1 && !shifts));
+    });
+    // Gathering along an inner axis is the slow step, so it goes first, while the tensor is small.
+    std::ranges::sort(resized, std::greater{}, &Axis::index);
+    Tensor outside;
+    const auto resize = [&](Tensor y) {
+      for (const Axis& axis : resized) {
+        const Tensor at = positions(axis);
+        y = mode == Mode::kNearest || axis.output == 0 ? nearest(y, axis, at) : filtered(y, axis, at);
+        if (coordinates != Coordinates::kCrop) continue;
+        const Tensor beyond = along_axis((at < 0) | (at > axis.input - 1), axis.index, y.dim()).to(y.device());
+        outside = outside.defined() ? outside | beyond : beyond;
+      }
+      return y;
+    };
+    const Value y = mode == Mode::kNearest ? carried(Carry::kBits, x, resize) : blend_as_real(x.tensor(), resize);
+    if (!outside.defined()) return y;
+    const std::array values{y, cast(at::scalar_tensor(extrapolation), x.element_type())};
+    const Carrier carrier(Carry::kBits, values);
+    return carrier.decode(at::where(outside, carrier.encode(values[1]), carrier.encode(y)));
+  }
+};
+
+Kernel resize_11(const Node& node) {
+  return [resizer = Resizer(node)](const Value& x, const std::optional<Doubles>& roi, const std::optional<Doubles>& scales,
+                                   const std::optional<Ints>& sizes) {
+    return resizer(x, roi.value_or(Doubles{}), scales.value_or(Doubles{}), sizes.value_or(Ints{}));
+  };
+}
+
+Kernel scales_as_input(const Node& node) {
+  return [resizer = Resizer(node)](const Value& x, const Doubles& scales) { return resizer(x, {}, scales, {}); };
+}
+
+Kernel scales_as_attribute(const Node& node) {
+  const Floats scales = node.attributes.contains("scales") ? node.attr<Floats>("scales")
+                                                           : Floats{1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")};
+  return [resizer = Resizer(node), wide = Doubles(scales.begin(), scales.end())](const Value& x) { return resizer(x, {}, wide, {}); };
+}
+
+}  // namespace
+
+void add_resize_ops(Registry& ops) {
+  ops.add("Resize", 10, scales_as_input);
+  ops.add("Resize", 11, resize_11);
+  ops.add("Upsample", 1, scales_as_attribute);
+  ops.add("Upsample", 9, scales_as_input);
+}
+
+}  // namespace rushlight::ops

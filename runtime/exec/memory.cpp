@@ -1,0 +1,124 @@
+#include "rushlight/memory.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <vector>
+
+#include "rushlight/error.h"
+
+namespace rushlight {
+namespace {
+
+constexpr size_t kPooledFrom = size_t{32} << 10;
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kMaxIdleBytes = size_t{1} << 30;
+constexpr size_t kMaxIdleBlocks = 256;
+
+class Block {
+ public:
+  explicit Block(size_t size) : size_(size), mapped_(size >= kHugePage ? size + kHugePage : size) {
+    base_ = mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(base_ != MAP_FAILED, "out of memory: cannot allocate {} bytes", size);
+    data_ = base_;
+    if (size < kHugePage) return;
+    size_t space = mapped_;
+    std::align(kHugePage, size, data_, space);
+  }
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block() { munmap(base_, mapped_); }
+
+  // Huge pages cost far fewer faults and TLB misses. Only the part in use gets them, so the rest stays untouched.
+  void use_huge_pages(size_t used) const {
+    if (used >= kHugePage) madvise(data_, used / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  size_t size() const { return size_; }
+  void* data() const { return data_; }
+
+ private:
+  size_t size_;
+  size_t mapped_;
+  void* base_;
+  void* data_;
+};
+
+class Pool final : public c10::Allocator {
+ public:
+  // Never destroyed: tensors may outlive every other static.
+  static Pool& instance() {
+    static Pool& pool = *new Pool;
+    return pool;
+  }
+
+  c10::DataPtr allocate(size_t size) override {
+    if (size < kPooledFrom) return c10::GetDefaultCPUAllocator()->allocate(size);
+    Block* block = take(size).release();
+    const auto give_back = [](void* context) { instance().put(std::unique_ptr<Block>(static_cast<Block*>(context))); };
+    return {block->data(), block, give_back, at::kCPU};
+  }
+  void copy_data(void* destination, const void* source, size_t size) const override {
+    std::memcpy(destination, source, size);
+  }
+
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    idle_.clear();
+    idle_bytes_ = 0;
+  }
+
+ private:
+  std::unique_ptr<Block> take(size_t size) {
+    {
+      // The block that was freed last is the likeliest to be in cache.
+      const std::scoped_lock lock(mutex_);
+      const auto fits = [&](const auto& block) { return block->size() >= size && block->size() <= size + size / 2; };
+      if (const auto found = std::find_if(idle_.rbegin(), idle_.rend(), fits); found != idle_.rend()) {
+        std::unique_ptr<Block> block = std::move(*found);
+        idle_.erase(std::next(found).base());
+        idle_bytes_ -= block->size();
+        return block;
+      }
+    }
+    const size_t step = std::bit_floor(size) / 4;  // Room to grow, for sizes that change from run to run.
+    auto block = std::make_unique<Block>((size + step - 1) / step * step);
+    block->use_huge_pages(size);
+    return block;
+  }
+
+  void put(std::unique_ptr<Block> block) {
+    const std::scoped_lock lock(mutex_);
+    idle_bytes_ += block->size();
+    idle_.push_back(std::move(block));
+    while (idle_bytes_ > kMaxIdleBytes || idle_.size() > kMaxIdleBlocks) {
+      idle_bytes_ -= idle_.front()->size();
+      idle_.erase(idle_.begin());
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Block>> idle_;
+  size_t idle_bytes_ = 0;
+};
+
+}  // namespace
+
+at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype, at::MemoryFormat format) {
+  return at::Tensor(at::detail::empty_generic(shape, &Pool::instance(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, format));
+}
+
+void discard_pages(void* first, size_t size) {
+  const auto page = static_cast<size_t>(getpagesize());
+  if (std::align(page, page, first, size)) madvise(first, size / page * page, MADV_DONTNEED);
+}
+
+void release_idle_memory() { Pool::instance().clear(); }
+
+}  // namespace rushlight

@@ -1,0 +1,57 @@
+#include "rushlight/registry.h"
+
+#include <tuple>
+
+#include "runtime/exec/function_body.h"
+#include "rushlight/schema.h"
+
+namespace rushlight {
+namespace {
+
+std::pair<std::string, std::string> split_name(const std::string& name) {
+  const size_t colon = name.rfind(':');
+  if (colon == std::string::npos) return {"", name};
+  return {name.substr(0, colon), name.substr(colon + 1)};
+}
+
+}  // namespace
+
+Operator& Registry::insert(const std::string& name, int64_t since) {
+  const auto [domain, op_type] = split_name(name);
+  const bool is_standard = newest_opset(domain).has_value() && find_schema(domain, op_type, INT32_MAX);
+  return operators_[name][since] = {.dependence = is_standard ? Dependence::kInputs : Dependence::kUnknown};
+}
+
+std::function<Kernel(const Node&, const Target&)> Registry::always(Kernel kernel) {
+  return [kernel = std::move(kernel)](const Node&, const Target&) { return kernel; };
+}
+
+const Operator* Registry::find(const Node& node) const {
+  if (node.opset > newest_opset(node.domain).value_or(INT64_MAX)) return nullptr;
+  if (const auto versions = operators_.find(node.qualified_op()); versions != operators_.end()) {
+    const auto newer = versions->second.upper_bound(node.opset);
+    if (newer != versions->second.begin()) return &std::prev(newer)->second;
+  }
+  static const Operator kByFunctionBody{
+      .build = function_body_kernel, .dependence = Dependence::kInputValues, .rewrites_subgraphs = false};
+  const Schema* schema = find_schema(node);
+  return schema && schema->has_function_body ? &kByFunctionBody : nullptr;
+}
+
+std::vector<Registry::Listing> Registry::list() const {
+  std::map<std::pair<std::string, std::string>, Listing> sorted;
+  for (const auto& [name, versions] : operators_) {
+    const auto [domain, op_type] = split_name(name);
+    sorted[{domain, op_type}] = {domain, op_type, versions.begin()->first, false};
+  }
+  for (const Schema* schema : all_schemas()) {
+    if (!schema->has_function_body) continue;
+    sorted.try_emplace({schema->domain, schema->op_type}, Listing{schema->domain, schema->op_type, schema->since, true});
+  }
+  std::vector<Listing> listings;
+  listings.reserve(sorted.size());
+  for (auto& [key, listing] : sorted) listings.push_back(std::move(listing));
+  return listings;
+}
+
+}  // namespace rushlight

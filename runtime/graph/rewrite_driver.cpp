@@ -1,0 +1,204 @@
+#include "runtime/graph/rewrite_driver.h"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+#include "runtime/graph/prepare.h"
+#include "rushlight/schema.h"
+
+namespace rushlight {
+namespace {
+
+// A node that comes out of this many patches in a row is left as it is.
+constexpr int kMaxPatchDepth = 256;
+
+// The element type of a node's output, where its schema or its attributes settle it.
+ElementType output_type(const Node& node, size_t index, const GraphView& graph) {
+  if (const Operator* op = graph.target().registry->find(node); op && op->output_type) return op->output_type(node, index, graph);
+  for (const char* key : {"to", "dtype", "output_dtype"}) {
+    const auto found = node.attributes.find(key);
+    const auto* number = found == node.attributes.end() ? nullptr : std::get_if<int64_t>(&found->second.value);
+    if (number && *number > 0 && index == 0) return element_type_from_number(*number);
+  }
+  const Schema* schema = find_schema(node);
+  const Schema::Parameter* output = schema ? schema->output(index) : nullptr;
+  if (!output || !output->homogeneous) return ElementType::kUndefined;
+  for (size_t i = 0; i < node.inputs.size() - node.captures; ++i) {
+    if (schema->input(i)->type_variable != output->type_variable) continue;
+    if (const ElementType type = graph.element_type(node.inputs[i]); type != ElementType::kUndefined) return type;
+  }
+  constexpr std::string_view kPrefix = "tensor(";
+  if (output->allowed_types.size() != 1 || !output->allowed_types[0].starts_with(kPrefix)) return ElementType::kUndefined;
+  const std::string_view type = output->allowed_types[0];
+  return element_type_from_name(type.substr(kPrefix.size(), type.size() - kPrefix.size() - 1))
+      .value_or(ElementType::kUndefined);
+}
+
+// One pass over a graph, from its first node to its last.
+class Sweep final : public GraphView {
+ public:
+  // With no stage, the sweep runs the passes.
+  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage) : graph_(graph), target_(target), stage_(stage) {
+    for (const Rule& rule : target.registry->rules()) {
+      if (rule.stage == stage) rules_.push_back(&rule);
+    }
+  }
+
+  void run() {
+    for (const ValueInfo& input : graph_.inputs) {
+      if (input.type.kind == Type::Kind::kTensor) values_[input.name].type = input.type.element;
+      values_[input.name].is_input = true;
+    }
+    for (const ValueInfo& output : graph_.outputs) ++values_[output.name].uses;
+    for (const Node& node : graph_.nodes) count_uses(node);
+    for (Constant& initializer : std::exchange(graph_.initializers, {})) define(std::move(initializer));
+    for (Node& node : std::exchange(graph_.nodes, {})) visit(std::move(node), 0);
+
+    for (ValueInfo& output : graph_.outputs) resolve(output.name);
+    for (std::optional<Node>& node : nodes_) {
+      if (node) graph_.nodes.push_back(stage_ ? std::move(*node) : *node);
+    }
+    for (const std::string& name : constants_) {
+      if (const Value& value = values_[name].constant; !value.is_none()) graph_.initializers.push_back({name, value});
+    }
+    prune(graph_);
+    if (stage_) return;
+    for (const Pass& pass : target_.registry->passes()) pass(graph_, *this);
+    prune(graph_);
+  }
+
+  const Target& target() const override { return target_; }
+  size_t uses(const std::string& value) const override { return facts(value).uses; }
+  ElementType element_type(const std::string& value) const override { return facts(value).type; }
+  const Node* producer(const std::string& value) const override {
+    const std::optional<Node>* node = facts(value).producer;
+    return node && *node ? &**node : nullptr;
+  }
+  const Value* constant(const std::string& value) const override {
+    const Facts& found = facts(value);
+    return found.constant.is_none() || found.is_input ? nullptr : &found.constant;
+  }
+  std::string fresh_name(const std::string& hint) const override {
+    std::string name;
+    while (name.empty() || values_.contains(name)) name = text("{}~{}", hint, ++fresh_names_);
+    return name;
+  }
+
+ private:
+  struct Facts {
+    std::optional<Node>* producer = nullptr;
+    Value constant;
+    std::string alias;
+    size_t uses = 0;
+    ElementType type = ElementType::kUndefined;
+    bool is_input = false;
+  };
+
+  const Facts& facts(const std::string& name) const {
+    static const Facts kNothing;
+    const auto found = values_.find(name);
+    return found == values_.end() || name.empty() ? kNothing : found->second;
+  }
+
+  void resolve(std::string& name) const {
+    if (const std::string& alias = facts(name).alias; !alias.empty()) name = alias;
+  }
+
+  void count_uses(const Node& node) {
+    for (const std::string& input : node.inputs) ++values_[input].uses;
+    for (const std::string& output : node.outputs) values_.try_emplace(output);
+  }
+
+  void define(Constant constant) {
+    Facts& value = values_[constant.name];
+    value.type = constant.value.element_type();
+    if (value.constant.is_none()) constants_.push_back(std::move(constant.name));
+    value.constant = std::move(constant.value);
+  }
+
+  // Takes back one use of each name, and removes what is left without a reader.
+  void release(Names names) {
+    while (!names.empty()) {
+      Facts& value = values_[names.back()];
+      names.pop_back();
+      if (--value.uses > 0) continue;
+      value.constant = {};
+      std::optional<Node>* node = value.producer;
+      if (!node || !*node) continue;
+      if (std::ranges::any_of((*node)->outputs, [&](const std::string& output) { return uses(output) > 0; })) continue;
+      std::ranges::move((*node)->inputs, std::back_inserter(names));
+      node->reset();
+    }
+  }
+
+  void visit(Node node, int depth) {
+    for (std::string& input : node.inputs) resolve(input);
+    const std::string op = node.qualified_op();
+    for (const Rule* rule : rules_) {
+      if (depth == kMaxPatchDepth) break;
+      if (!rule->on.empty() && std::ranges::find(rule->on, op) == rule->on.end()) continue;
+      std::optional<Patch> patch = in_context([&] { return node.label(); }, [&] { return rule->propose(node, *this); });
+      if (!patch) continue;
+      apply(std::move(*patch), std::move(node), depth);
+      return;
+    }
+    in_context([&] { return node.label(); }, [&] { keep(node); });
+  }
+
+  void apply(Patch patch, Node replaced, int depth) {
+    for (Constant& constant : patch.constants) define(std::move(constant));
+    for (const Node& node : patch.nodes) count_uses(node);
+    for (auto& [from, to] : patch.aliases) {
+      resolve(to);
+      values_[to].uses += std::exchange(values_[from].uses, 0);
+      values_[from].alias = to;
+    }
+    release(std::move(replaced.inputs));
+    replaced = {};  // Weights in its attributes go before the next patch makes more.
+    for (Node& node : patch.nodes) visit(std::move(node), depth + 1);
+  }
+
+  void keep(Node& node) {
+    const Operator* op = target_.registry->find(node);
+    if (!op || op->rewrites_subgraphs) {
+      for (Graph* subgraph : node.subgraphs()) rewrite_subgraph(*subgraph, node);
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) values_[node.outputs[i]].type = output_type(node, i, *this);
+    std::optional<Node>& kept = nodes_.emplace_back(std::move(node));
+    for (const std::string& output : kept->outputs) {  // NOLINT(*unchecked-optional-access)
+      if (!output.empty()) values_[output].producer = &kept;
+    }
+  }
+
+  void rewrite_subgraph(Graph& subgraph, const Node& owner) const {
+    for (size_t i = 1; i <= owner.captures; ++i) {
+      subgraph.inputs[subgraph.inputs.size() - i].type = {.kind = Type::Kind::kTensor,
+                                                          .element = element_type(owner.inputs[owner.inputs.size() - i])};
+    }
+    Sweep(subgraph, target_, stage_).run();
+    if (stage_ == Stage::kSimplify) subgraph.outline = outline_of(subgraph);
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  std::optional<Stage> stage_;
+  std::vector<const Rule*> rules_;
+  std::unordered_map<std::string, Facts> values_;
+  std::deque<std::optional<Node>> nodes_;
+  Names constants_;
+  mutable size_t fresh_names_ = 0;
+};
+
+}  // namespace
+
+void rewrite(Graph& graph, const Target& target, Stage stage) { Sweep(graph, target, stage).run(); }
+
+void optimize(Graph& graph, const Target& target) {
+  for (const Stage stage : {Stage::kSimplify, Stage::kRecognize, Stage::kLower, Stage::kFuse}) {
+    rewrite(graph, target, stage);
+  }
+  Sweep(graph, target, std::nullopt).run();
+}
+
+}  // namespace rushlight

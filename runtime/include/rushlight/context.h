@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+#include <map>
+#include <optional>
+#include <stop_token>
+
+#include "rushlight/model.h"
+
+namespace rushlight {
+
+class Call;
+
+enum class PlanKind : uint8_t {
+  kFast,   ///< The graph after folding and fusion.
+  kPlain,  ///< One kernel a node: the definition of what a model means.
+};
+
+enum class Precision : uint8_t {
+  kModel,     ///< The types that the model declares.
+  kFloat64,   ///< Every floating-point value is held as a double. A Cast still rounds.
+  kBFloat16,  ///< Products with constant weights round their operands to bfloat16 and sum in float.
+};
+
+/// Sees each node of a run, at any depth.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void before(const Node& /*node*/, const Call& /*call*/) {}
+  virtual void after(const Node& /*node*/, const Call& /*call*/) {}
+};
+
+/// The state of one run.
+class Context {
+ public:
+  /// A subgraph that is running.
+  struct Scope {
+    const Node* owner = nullptr;
+    std::optional<int64_t> iteration;
+  };
+
+  at::Device device = at::kCPU;
+  Precision precision = Precision::kModel;
+  Observer* observer = nullptr;
+  std::stop_token stop;
+  /// The nodes that are running, outermost first. Kept only for an observer.
+  std::vector<Scope> scopes;
+
+  at::TensorOptions options(at::ScalarType dtype) const { return at::TensorOptions(dtype).device(device); }
+  void check_cancelled() const { require(!stop.stop_requested(), "the run was cancelled"); }
+  void begin_iteration(int64_t iteration) {
+    check_cancelled();
+    if (!scopes.empty()) scopes.back().iteration = iteration;
+  }
+  /// A host generator that lasts for this run and belongs to `owner`, which is any stable address.
+  at::Generator generator(const void* owner, std::optional<float> seed);
+
+ private:
+  std::map<const void*, at::Generator> generators_;
+};
+
+}  // namespace rushlight

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "rushlight/model.h"
+
+namespace rushlight {
+
+std::string read_file(const std::filesystem::path& path);
+/// Replaces the file only once all that `write` produces has reached the disk.
+void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+/// Reads a TensorProto, SequenceProto, MapProto or OptionalProto, as `declared` calls for.
+Constant load_proto_value(const std::filesystem::path& path, const Type& declared = {});
+/// The name in such a file, whichever kind it holds; empty if it has none.
+std::string proto_value_name(const std::filesystem::path& path);
+void save_proto_value(const std::filesystem::path& path, const Constant& value, const Type& declared = {});
+
+}  // namespace rushlight

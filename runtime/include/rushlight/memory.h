@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace rushlight {
+
+/// An uninitialized host tensor. Large blocks come from a pool, so a repeated run touches no new page.
+at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype = at::kFloat,
+                    at::MemoryFormat format = at::MemoryFormat::Contiguous);
+
+/// Returns the pool's idle blocks to the operating system.
+void release_idle_memory();
+
+/// Returns the whole pages among these bytes to the operating system. Their content is lost.
+void discard_pages(void* first, size_t size);
+
+/// Whether nothing else can see the tensor's elements.
+inline bool is_unshared(const at::Tensor& tensor) {
+  return tensor.use_count() == 1 && tensor.storage().use_count() == 1;
+}
+
+}  // namespace rushlight

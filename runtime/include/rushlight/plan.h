@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "rushlight/registry.h"
+
+namespace rushlight {
+
+/// A graph compiled to a flat list of kernels over numbered slots. Immutable; copies share it.
+class Plan {
+ public:
+  /// `graph` is one that a session has prepared, such as a subgraph of the node that an operator is given.
+  /// With `cache_shapes`, values that only the input shapes decide are computed once for each set of shapes.
+  Plan(Graph graph, const Target& target, bool cache_shapes = false);
+
+  size_t input_count() const;
+  size_t output_count() const;
+  /// The nodes in the order in which they run, without their weights.
+  std::vector<const Node*> nodes() const;
+
+  std::vector<Value> run(std::vector<Value> inputs, Context& context) const;
+
+  struct Program;
+
+ private:
+  std::shared_ptr<const Program> program_;
+};
+
+/// The kernel of a single node of a prepared graph.
+Kernel build_kernel(const Node& node, const Target& target);
+/// Runs a kernel outside any plan.
+std::vector<Value> run_kernel(const Kernel& kernel, std::vector<Value> inputs, size_t output_count, Context& context);
+
+}  // namespace rushlight

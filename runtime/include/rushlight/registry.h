@@ -1,0 +1,105 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "rushlight/carrier.h"
+#include "rushlight/kernel.h"
+#include "rushlight/rewrite.h"
+
+namespace rushlight {
+
+class Registry;
+
+/// What plans are compiled for. Operators with subgraphs pass it on to their own plans.
+struct Target {
+  const Registry* registry = nullptr;
+  PlanKind plan = PlanKind::kPlain;
+  at::Device device = at::kCPU;
+  Precision precision = Precision::kModel;
+};
+
+/// What decides an operator's results. The fast plan folds and caches by it.
+enum class Dependence : uint8_t {
+  kInputShapes,  ///< The shapes of the inputs decide the outputs.
+  kInputs,       ///< The inputs decide the outputs, and their shapes and host inputs decide the shapes.
+  kInputValues,  ///< The inputs decide the outputs, and any element may decide a shape.
+  kUnknown,      ///< Random, or not known: the node runs every time.
+};
+
+/// One behaviour of an operator: a function from a node to its kernel, called once at load.
+struct Operator {
+  std::function<Kernel(const Node&, const Target&)> build;
+  Dependence dependence = Dependence::kUnknown;
+  Carry carried = Carry::kNothing;
+  size_t carried_input = 0;
+  bool rewrites_subgraphs = true;
+  /// The element type of an output, for rewrites. It is needed only where no schema settles it.
+  std::function<ElementType(const Node&, size_t output, const GraphView&)> output_type;
+
+  Operator& depends_on(Dependence what) {
+    dependence = what;
+    return *this;
+  }
+  Operator& carry(Carry modes, size_t input = 0) {
+    carried = modes;
+    carried_input = input;
+    return *this;
+  }
+  /// Rewrites leave the node's subgraphs as they are.
+  Operator& keep_subgraphs() {
+    rewrites_subgraphs = false;
+    return *this;
+  }
+};
+
+/// The operators and rewrites that sessions are compiled with.
+class Registry {
+ public:
+  /// Registers "Op" or "domain:Op" from opset `since` up to its next registration. `definition` is a
+  /// function of `(const Node&)` or `(const Node&, const Target&)` that returns a Kernel, or the kernel itself.
+  /// Operators of the ONNX standard start as Dependence::kInputs, all others as kUnknown.
+  template <class Definition>
+  Operator& add(const std::string& name, int64_t since, Definition definition) {
+    Operator& entry = insert(name, since);
+    if constexpr (std::is_invocable_r_v<Kernel, Definition, const Node&, const Target&>) {
+      entry.build = std::move(definition);
+    } else if constexpr (std::is_invocable_r_v<Kernel, Definition, const Node&>) {
+      entry.build = [definition](const Node& node, const Target&) { return definition(node); };
+    } else {
+      entry.build = always(std::move(definition));
+    }
+    return entry;
+  }
+  void add(Rule rule) { rules_.push_back(std::move(rule)); }
+  void add(Pass pass) { passes_.push_back(std::move(pass)); }
+
+  /// The node's operator: a registered one, or else the function body in its schema. Null if it has neither.
+  const Operator* find(const Node& node) const;
+  const std::vector<Rule>& rules() const { return rules_; }
+  const std::vector<Pass>& passes() const { return passes_; }
+
+  struct Listing {
+    std::string domain;
+    std::string op_type;
+    int64_t since = 0;
+    bool by_function_body = false;
+  };
+  /// Every operator that can run, sorted by domain and name.
+  std::vector<Listing> list() const;
+
+ private:
+  Operator& insert(const std::string& name, int64_t since);
+  static std::function<Kernel(const Node&, const Target&)> always(Kernel kernel);
+
+  std::map<std::string, std::map<int64_t, Operator>> operators_;
+  std::vector<Rule> rules_;
+  std::vector<Pass> passes_;
+};
+
+/// All built-in operators and rewrites. Copy it to add your own.
+const Registry& standard_registry();
+
+}  // namespace rushlight

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "rushlight/registry.h"
+
+namespace rushlight {
+
+struct SessionOptions {
+  PlanKind plan = PlanKind::kFast;
+  at::Device device = at::kCPU;
+  Precision precision = Precision::kModel;
+  /// 0 leaves the number to libtorch.
+  int threads = 0;
+  /// Any values of the main graph, to return instead of its outputs.
+  Names outputs;
+  /// It must outlive the session.
+  const Registry* registry = &standard_registry();
+};
+
+struct RunOptions {
+  Observer* observer = nullptr;
+  /// Once a stop is requested, the run ends with an Error at the next node or iteration.
+  std::stop_token stop;
+};
+
+using Feeds = std::map<std::string, Value, std::less<>>;
+
+/// A model that is ready to run. `run` may be called from many threads at once.
+class Session {
+ public:
+  /// Move the model in if you no longer need it: its weights are then freed as they are packed.
+  explicit Session(Model model, const SessionOptions& options = {});
+  explicit Session(const std::filesystem::path& path, const SessionOptions& options = {});
+
+  /// The inputs that must be fed.
+  const std::vector<ValueInfo>& inputs() const;
+  /// The inputs that have an initializer as their default.
+  const std::vector<ValueInfo>& optional_inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+  /// Of either kind. Throws, naming the inputs that there are, if none has this name.
+  const ValueInfo& input(std::string_view name) const;
+  /// The nodes that run, after rewrites.
+  std::vector<const Node*> nodes() const;
+
+  /// The results are in the order of `outputs()`. They are contiguous, and share no memory with anything else.
+  std::vector<Value> run(const Feeds& feeds, const RunOptions& options = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+/// A line for each operator of the model that cannot run, with its domain and opset.
+Names unsupported_operators(const Model& model, const Registry& registry = standard_registry());
+
+}  // namespace rushlight

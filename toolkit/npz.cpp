@@ -1,0 +1,81 @@
+// NumPy's .npz format: a zip archive of .npy files.
+#include <zip.h>
+
+#include <array>
+#include <deque>
+#include <set>
+
+#include "rushlight/files.h"
+#include "rushlight/value_files.h"
+
+namespace rushlight {
+namespace {
+
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+constexpr std::string_view kSuffix = ".npy";
+
+Archive open_archive(const std::filesystem::path& path, int flags) {
+  int code = 0;
+  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
+  if (archive) return archive;
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  const std::string cause = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  fail("{}", cause);
+}
+
+std::string read_member(zip_t* archive, zip_uint64_t index) {
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, index, 0), zip_fclose);
+  require(file != nullptr, "{}", zip_strerror(archive));
+  std::string content;
+  std::array<char, 1 << 16> buffer{};
+  while (const zip_int64_t count = zip_fread(file.get(), buffer.data(), buffer.size())) {
+    require(count > 0, "{}", zip_file_strerror(file.get()));
+    content.append(buffer.data(), static_cast<size_t>(count));
+  }
+  return content;
+}
+
+Feeds read_archive(const std::filesystem::path& path) {
+  const Archive archive = open_archive(path, ZIP_RDONLY);
+  Feeds values;
+  for (zip_uint64_t i = 0; std::cmp_less(i, zip_get_num_entries(archive.get(), 0)); ++i) {
+    const char* member = zip_get_name(archive.get(), i, 0);
+    require(member != nullptr, "{}", zip_strerror(archive.get()));
+    std::string name = member;
+    if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+    values[name] = in_context([&] { return text("'{}'", name); }, [&] { return parse_npy(read_member(archive.get(), i)); });
+  }
+  return values;
+}
+
+// libzip writes a draft and renames it when the archive is closed.
+void write_archive(const std::filesystem::path& path, const std::vector<Constant>& values) {
+  Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE);
+  std::deque<std::string> contents;
+  std::set<std::string> written;
+  for (const Constant& value : values) {
+    if (!written.insert(value.name).second) continue;
+    const std::string& content = contents.emplace_back(in_context([&] { return text("'{}'", value.name); }, [&] { return to_npy(value.value); }));
+    zip_source_t* source = zip_source_buffer(archive.get(), content.data(), content.size(), 0);
+    const zip_int64_t index = zip_file_add(archive.get(), (value.name + std::string(kSuffix)).c_str(), source, ZIP_FL_ENC_GUESS);
+    if (index < 0) zip_source_free(source);
+    require(index >= 0, "{}", zip_strerror(archive.get()));
+    zip_set_file_compression(archive.get(), static_cast<zip_uint64_t>(index), ZIP_CM_STORE, 0);
+  }
+  if (zip_close(archive.get()) != 0) fail("{}", zip_strerror(archive.get()));
+  std::ignore = archive.release();  // Closing has freed it.
+}
+
+}  // namespace
+
+Feeds load_npz(const std::filesystem::path& path) {
+  return in_context([&] { return text("cannot read '{}'", path.string()); }, [&] { return read_archive(path); });
+}
+
+void save_npz(const std::filesystem::path& path, const std::vector<Constant>& values) {
+  in_context([&] { return text("cannot write '{}'", path.string()); }, [&] { write_archive(path, values); });
+}
+
+}  // namespace rushlight

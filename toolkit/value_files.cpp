@@ -1,0 +1,53 @@
+#include "rushlight/value_files.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "rushlight/files.h"
+
+namespace rushlight {
+
+namespace fs = std::filesystem;
+
+Value load_value(const fs::path& path, const Type& declared) {
+  if (path.extension() == ".pb") return load_proto_value(path, declared).value;
+  const std::string bytes = read_file(path);
+  return in_context([&] { return text("'{}'", path.string()); },
+                    [&] { return path.extension() == ".json" ? parse_literal(bytes, declared) : parse_npy(bytes); });
+}
+
+Tensor convert_exactly(const Tensor& tensor, ElementType to) {
+  const Tensor converted = convert(tensor, dtype_of(to));
+  if (is_integer(converted.scalar_type()) || to == ElementType::kBool) {
+    const Tensor wanted = convert(tensor, at::kDouble);
+    const Tensor lost = wanted.masked_select(convert(converted, at::kDouble) != wanted);
+    if (lost.numel() > 0) fail("{} does not fit {}", lost[0].item<double>(), name_of(to));
+  }
+  return converted;
+}
+
+std::vector<fs::path> numbered_files(const fs::path& folder, std::string_view prefix) {
+  std::vector<fs::path> files;
+  while (true) {
+    fs::path next = folder / text("{}_{}.pb", prefix, files.size());
+    if (!fs::exists(next)) return files;
+    files.push_back(std::move(next));
+  }
+}
+
+Feeds load_input_folder(const fs::path& folder, const Session& session) {
+  std::vector<ValueInfo> known = session.inputs();
+  known.insert(known.end(), session.optional_inputs().begin(), session.optional_inputs().end());
+  const std::vector<fs::path> files = numbered_files(folder, "input");
+  Feeds feeds;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const auto named = std::ranges::find(known, proto_value_name(files[i]), &ValueInfo::name);
+    require(named != known.end() || i < session.inputs().size(), "the model has no input for '{}'", files[i].string());
+    const ValueInfo& input = named != known.end() ? *named : known[i];
+    feeds[input.name] = load_proto_value(files[i], input.type).value;
+  }
+  return feeds;
+}
+
+}  // namespace rushlight
