@@ -22,32 +22,6 @@ Tensor attention_bias(const Tensor& query, int64_t keys, int64_t past, bool caus
   return bias;
 }
 
-Kernel attention(const Node& node) {
-  const auto shown_step = node.attr<int64_t>("qk_matmul_output_mode");
-  require(shown_step >= 0 && shown_step <= 3, "qk_matmul_output_mode must be from 0 to 3");
-  const AttentionOptions fixed{.scale = node.optional_attr<float>("scale"),
-                               .softcap = node.attr<float>("softcap"),
-                               .softmax_dtype = dtype_attr(node, "softmax_precision")};
-  return [=, causal = node.flag("is_causal"), query_heads = node.attr<int64_t>("q_num_heads", 0),
-          key_heads = node.attr<int64_t>("kv_num_heads", 0), shows_scores = node.has_output(3)](
-             const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& mask, const OptionalTensor& past_key,
-             const OptionalTensor& past_value, const OptionalTensor& lengths) {
-    require(past_key.has_value() == past_value.has_value(), "past_key and past_value go together");
-    const auto with_heads = [](const Tensor& x, int64_t heads) { return x.dim() == 3 ? split_heads(x, heads) : x; };
-    const auto after = [](const OptionalTensor& past, const Tensor& x) { return past ? at::cat({*past, x}, 2) : x; };
-    const Tensor query = with_heads(q, query_heads).to(at::promote_types(q.scalar_type(), at::kFloat));
-    const Tensor key = after(past_key, with_heads(k, key_heads));
-    const Tensor value = after(past_value, with_heads(v, key_heads));
-    require(query.dim() == 4 && key.dim() == 4 && value.dim() == 4, "Q, K and V must have rank 3 or 4");
-    AttentionOptions options = fixed;
-    options.bias = attention_bias(query, key.size(2), past_key ? past_key->size(2) : 0, causal, mask, lengths);
-    const Attended result = attend(query, key.to(query.scalar_type()), value.to(query.scalar_type()), options);
-    const Tensor y = result.y.to(q.scalar_type());
-    return std::tuple(q.dim() == 3 ? merge_heads(y) : y, key, value,
-                      shows_scores ? result.scores[static_cast<size_t>(shown_step)].to(q.scalar_type()) : Tensor{});
-  };
-}
-
 Kernel rotary_embedding(const Node& node) {
   return [interleaved = node.flag("interleaved"), heads = node.attr<int64_t>("num_heads", 0),
           rotated = node.attr<int64_t>("rotary_embedding_dim")](const Tensor& x, const Tensor& cos, const Tensor& sin, const OptionalTensor& ids) {
@@ -89,6 +63,32 @@ Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, con
   return {ops::matmul(weights, shared(value)), {scaled, capped, biased, weights}};
 }
 
+Kernel attention_kernel(const Node& node, Attend core) {
+  const auto shown_step = node.attr<int64_t>("qk_matmul_output_mode");
+  require(shown_step >= 0 && shown_step <= 3, "qk_matmul_output_mode must be from 0 to 3");
+  const AttentionOptions fixed{.scale = node.optional_attr<float>("scale"),
+                               .softcap = node.attr<float>("softcap"),
+                               .softmax_dtype = dtype_attr(node, "softmax_precision")};
+  return [=, causal = node.flag("is_causal"), query_heads = node.attr<int64_t>("q_num_heads", 0),
+          key_heads = node.attr<int64_t>("kv_num_heads", 0), shows_scores = node.has_output(3)](
+             const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& mask, const OptionalTensor& past_key,
+             const OptionalTensor& past_value, const OptionalTensor& lengths) {
+    require(past_key.has_value() == past_value.has_value(), "past_key and past_value go together");
+    const auto with_heads = [](const Tensor& x, int64_t heads) { return x.dim() == 3 ? split_heads(x, heads) : x; };
+    const auto after = [](const OptionalTensor& past, const Tensor& x) { return past ? at::cat({*past, x}, 2) : x; };
+    const Tensor query = with_heads(q, query_heads).to(at::promote_types(q.scalar_type(), at::kFloat));
+    const Tensor key = after(past_key, with_heads(k, key_heads));
+    const Tensor value = after(past_value, with_heads(v, key_heads));
+    require(query.dim() == 4 && key.dim() == 4 && value.dim() == 4, "Q, K and V must have rank 3 or 4");
+    AttentionOptions options = fixed;
+    options.bias = attention_bias(query, key.size(2), past_key ? past_key->size(2) : 0, causal, mask, lengths);
+    const Attended result = core(query, key.to(query.scalar_type()), value.to(query.scalar_type()), options);
+    const Tensor y = result.y.to(q.scalar_type());
+    return std::tuple(q.dim() == 3 ? merge_heads(y) : y, key, value,
+                      shows_scores ? result.scores[static_cast<size_t>(shown_step)].to(q.scalar_type()) : Tensor{});
+  };
+}
+
 Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, bool interleaved) {
   const int64_t half = cos.size(-1);
   require(2 * half <= x.size(-1), "{} features cannot be rotated in heads of {}", 2 * half, x.size(-1));
@@ -101,7 +101,7 @@ Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, bool interl
 }
 
 void add_attention_ops(Registry& ops) {
-  ops.add("Attention", 23, attention);
+  ops.add("Attention", 23, [](const Node& node) { return attention_kernel(node, attend); });
   ops.add("RotaryEmbedding", 23, rotary_embedding).carry(Carry::kHalfAsFloat);
 }
 

@@ -24,6 +24,10 @@ struct Attended {
 /// Scaled dot-product attention on [batch, heads, length, size]. Keys and values may have fewer heads.
 Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
 
+using Attend = Attended (*)(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
+/// The standard Attention operator around a function that does what `attend` does.
+Kernel attention_kernel(const Node& node, Attend core);
+
 /// 0 where `allowed` holds and `blocked` elsewhere, in the type of `like`.
 Tensor mask_to_bias(const Tensor& allowed, const Tensor& like, double blocked = -kInfinity);
 

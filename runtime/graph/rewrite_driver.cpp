@@ -13,6 +13,15 @@ namespace {
 // A node that comes out of this many patches in a row is left as it is.
 constexpr int kMaxPatchDepth = 256;
 
+// The outputs of a node with subgraphs are the last outputs of each of those.
+ElementType declared_by_subgraph(const Node& node, size_t index) {
+  const std::vector<const Graph*> graphs = node.subgraphs();
+  const size_t from_back = node.outputs.size() - index;
+  if (graphs.empty() || graphs[0]->outputs.size() < from_back) return ElementType::kUndefined;
+  const Type& type = graphs[0]->outputs[graphs[0]->outputs.size() - from_back].type;
+  return type.kind == Type::Kind::kTensor ? type.element : ElementType::kUndefined;
+}
+
 // The element type of a node's output, where its schema or its attributes settle it.
 ElementType output_type(const Node& node, size_t index, const GraphView& graph) {
   if (const Operator* op = graph.target().registry->find(node); op && op->output_type) return op->output_type(node, index, graph);
@@ -23,7 +32,8 @@ ElementType output_type(const Node& node, size_t index, const GraphView& graph) 
   }
   const Schema* schema = find_schema(node);
   const Schema::Parameter* output = schema ? schema->output(index) : nullptr;
-  if (!output || !output->homogeneous) return ElementType::kUndefined;
+  if (!output) return ElementType::kUndefined;
+  if (!output->homogeneous) return declared_by_subgraph(node, index);
   for (size_t i = 0; i < node.inputs.size() - node.captures; ++i) {
     if (schema->input(i)->type_variable != output->type_variable) continue;
     if (const ElementType type = graph.element_type(node.inputs[i]); type != ElementType::kUndefined) return type;

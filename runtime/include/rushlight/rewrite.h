@@ -24,7 +24,7 @@ class GraphView {
   virtual const Value* constant(const std::string& value) const = 0;
   /// How many node inputs and graph outputs name the value.
   virtual size_t uses(const std::string& value) const = 0;
-  /// kUndefined if it is not known.
+  /// kUndefined if it is not known. Around subgraphs it rests on what the file declares, so kernels check it.
   virtual ElementType element_type(const std::string& value) const = 0;
   /// A name that no value has yet.
   virtual std::string fresh_name(const std::string& hint) const = 0;

@@ -1,0 +1,162 @@
+#include "ops/fast/epilogue.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/fast/pointwise.h"
+
+namespace rushlight::ops::fast {
+namespace {
+
+// The fused node that alone makes `value`, if it has no activation yet.
+const Node* open_producer(const GraphView& graph, const std::string& value) {
+  const Node* node = graph.producer(value);
+  if (!node || graph.uses(value) != 1 || node->domain != kDomain || !node->attributes.contains("weights")) return nullptr;
+  return std::ranges::any_of(std::array{"slope", "low", "activation"}, [&](const char* key) { return node->attributes.contains(key); }) ? nullptr : node;
+}
+
+bool is_conv(const Node& node) { return node.op_type.starts_with("Conv"); }
+
+Node continued(const Node& producer, const Node& last) {
+  Node node = producer;
+  node.outputs = {last.outputs[0]};
+  return node;
+}
+
+int64_t channel_count(const Node& node) {
+  const Tensor weights = tensor_attr(node, "weights");
+  if (node.op_type == "ConvTranspose") return weights.size(1) * node.attr<int64_t>("group");
+  return weights.size(is_conv(node) ? 0 : 1);
+}
+
+// A constant as one number for each output channel, if it broadcasts that way and leaves the rank alone.
+Tensor per_channel(const Tensor* constant, const Node& node) {
+  const int64_t rank = is_conv(node) ? tensor_attr(node, "weights").dim() : node.attr<int64_t>("rank", 1);
+  const int64_t from_back = is_conv(node) ? rank - 1 : 1;
+  const int64_t channels = channel_count(node);
+  if (!constant || constant->dim() > rank) return {};
+  const bool is_along_channels = constant->dim() >= from_back && constant->size(-from_back) == channels && constant->numel() == channels;
+  return is_along_channels || constant->numel() == 1 ? constant->reshape({-1}).expand({channels}) : Tensor{};
+}
+
+// y * scale + shift, for each channel. Either may be undefined.
+Node with_affine(Node node, const Tensor& scale, const Tensor& shift) {
+  Tensor bias = tensor_attr(node, "bias");
+  bias = bias.defined() ? bias.to(at::kDouble) : at::zeros({channel_count(node)}, at::kDouble);
+  if (scale.defined()) {
+    const Tensor weights = tensor_attr(node, "weights");
+    const Tensor factor = along_axis(scale.to(at::kFloat), node.op_type == "Conv" ? 0 : 1, weights.dim());
+    node.attributes["weights"] = tensor_attribute(weights * factor);
+    bias = bias * scale;
+  }
+  node.attributes["bias"] = tensor_attribute((shift.defined() ? bias + shift : bias).to(at::kFloat));
+  return node;
+}
+
+// A zero or an infinity among the weights would turn other infinities and zeros into NaN.
+bool can_scale(const Node& node, const Tensor& scale) {
+  const bool has_plain_weights = node.op_type == "Conv" || node.op_type == "Linear" || (node.op_type == "ConvTranspose" && node.attr<int64_t>("group") == 1);
+  return has_plain_weights && !node.flag("residual") && scale.defined() && (scale.to(at::kFloat).isfinite() & (scale != 0)).all().item<bool>();
+}
+
+std::optional<Patch> fold_batch_normalization(const Node& node, const GraphView& graph) {
+  const Node* producer = open_producer(graph, node.inputs[0]);
+  const bool has_channels_second = producer && (is_conv(*producer) || producer->attr<int64_t>("rank", 0) == 2);
+  if (!has_channels_second || node.outputs.size() > 1 || node.flag("training_mode")) return std::nullopt;
+  Tensors parameters;  // Scale, bias, mean, variance.
+  for (const std::string& input : node.inputs | std::views::drop(1)) {
+    const Tensor* constant = graph.constant_tensor(input);
+    if (!constant || constant->sizes() != at::IntArrayRef(channel_count(*producer))) return std::nullopt;
+    parameters.push_back(constant->to(at::kDouble));
+  }
+  const Tensor scale = parameters[0] / (parameters[3] + node.attr<float>("epsilon")).sqrt();
+  if (!can_scale(*producer, scale)) return std::nullopt;
+  return Patch::replace_with(with_affine(continued(*producer, node), scale, parameters[1] - parameters[2] * scale));
+}
+
+std::optional<Patch> absorb_arithmetic(const Node& node, const GraphView& graph) {
+  if (node.opset < 7 || node.inputs.size() != 2) return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    const Node* producer = open_producer(graph, node.inputs[side]);
+    if (!producer || producer->flag("residual")) continue;
+    const std::string& other = node.inputs[1 - side];
+    const Tensor constant = per_channel(float_constant(graph, other), *producer);
+    Node fused = continued(*producer, node);
+    if (node.is("Mul")) {
+      if (!can_scale(fused, constant)) continue;
+      return Patch::replace_with(with_affine(std::move(fused), constant, {}));
+    }
+    if (constant.defined()) return Patch::replace_with(with_affine(std::move(fused), {}, constant));
+    fused.inputs.push_back(other);
+    fused.attributes["residual"] = {int64_t{1}};
+    return Patch::replace_with(std::move(fused));
+  }
+  return std::nullopt;
+}
+
+std::optional<Patch> absorb_activation(const Node& node, const GraphView& graph) {
+  const Node* producer = open_producer(graph, node.inputs[0]);
+  const std::optional<PointwiseOp> op = producer ? as_pointwise(node, graph) : std::nullopt;
+  if (!op) return std::nullopt;
+  Floats parameters;
+  for (const PointwiseOp::Operand& operand : op->operands | std::views::drop(1)) {
+    const auto number = operand.value.empty() ? operand.number : scalar_constant(graph, operand.value);
+    if (!number || std::isnan(*number)) return std::nullopt;
+    parameters.push_back(*number);
+  }
+  Node fused = continued(*producer, node);
+  if (op->name == "Relu" || op->name == "Clip") {
+    fused.attributes["low"] = {parameters.empty() ? 0 : parameters[0]};
+    fused.attributes["high"] = {parameters.empty() ? HUGE_VALF : parameters[1]};
+  } else if (op->name == "PRelu") {
+    fused.attributes["slope"] = {parameters[0]};
+  } else {
+    fused.attributes["activation"] = {op->name};
+  }
+  return Patch::replace_with(std::move(fused));
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Node& node) : bias_(tensor_attr(node, "bias")), has_residual_(node.flag("residual")) {
+  if (bias_.defined()) bias_ = bias_.contiguous();
+  steps_.bias = floats(bias_);
+  steps_.slope = node.attr("slope", 1.0F);
+  steps_.clamps = node.attributes.contains("low");
+  steps_.low = node.attr("low", steps_.low);
+  steps_.high = node.attr("high", steps_.high);
+  steps_.activation = simd::rows().span_op(node.attr<std::string>("activation", ""));
+}
+
+Tensor Epilogue::residual_for(const Call& call, const Tensor& y) {
+  const Tensor& residual = call.input(call.input_count() - 1).tensor();
+  require(residual.scalar_type() == at::kFloat, "a float cannot be added to {}", name_of(residual.scalar_type()));
+  if (!at::is_expandable_to(residual.sizes(), y.sizes())) return residual;
+  bool same_layout = residual.sizes() == y.sizes();
+  for (int64_t axis = 0; same_layout && axis < y.dim(); ++axis) same_layout = y.size(axis) == 1 || y.stride(axis) == residual.stride(axis);
+  return same_layout ? residual : allocate({y.numel()}).as_strided(y.sizes(), y.strides()).copy_(residual);
+}
+
+Tensor Epilogue::activated(const Tensor& sum) const {
+  simd::Epilogue rest = steps_;
+  rest.bias = nullptr;
+  simd::rows().finish(sum.data_ptr<float>(), sum.numel(), rest);
+  return sum;
+}
+
+void finish_rows(const Tensor& y, int64_t columns, const simd::Epilogue& epilogue) {
+  auto* data = y.data_ptr<float>();
+  parallel_ranges(y.numel() / columns, columns, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) simd::rows().finish(data + row * columns, columns, epilogue.at(row * columns, 0));
+  });
+}
+
+void add_epilogues(Registry& ops) {
+  add_cpu_rule(ops, {"fold_batch_normalization", Stage::kLower, {"BatchNormalization"}, fold_batch_normalization});
+  add_cpu_rule(ops, {"absorb_arithmetic", Stage::kLower, {"Add", "Sum", "Mul"}, absorb_arithmetic});
+  add_cpu_rule(ops, {"absorb_activation", Stage::kLower, {"Relu", "Clip", "LeakyRelu", "PRelu", "Gelu", "HardSwish", "Sigmoid", "Swish", "Tanh"}, absorb_activation});
+}
+
+}  // namespace rushlight::ops::fast

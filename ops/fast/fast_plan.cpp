@@ -1,2 +1,0 @@
-#include "ops/families.h"
-namespace rushlight::ops { void add_fast_plan(Registry&) {} }

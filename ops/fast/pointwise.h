@@ -1,0 +1,28 @@
+// Standard operators as steps over spans of floats.
+#pragma once
+
+#include "ops/fast/common.h"
+
+namespace rushlight::ops::fast {
+
+struct PointwiseOp {
+  /// A value of the graph or, if that is empty, a number.
+  struct Operand {
+    std::string value;
+    float number = 0;
+  };
+
+  std::string name;  ///< For simd::RowKernels::span_op.
+  std::vector<Operand> operands;
+  ElementType result = ElementType::kFloat;  ///< Float or bool.
+};
+
+using TypeOf = std::function<ElementType(const std::string& value)>;
+
+/// Nothing unless the node works element by element on floats and bools, and has a span kernel.
+std::optional<PointwiseOp> as_pointwise(const Node& node, const TypeOf& type_of);
+inline std::optional<PointwiseOp> as_pointwise(const Node& node, const GraphView& graph) {
+  return as_pointwise(node, [&](const std::string& value) { return graph.element_type(value); });
+}
+
+}  // namespace rushlight::ops::fast

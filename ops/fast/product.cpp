@@ -1,0 +1,236 @@
+#include "ops/fast/product.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+namespace rushlight::ops::fast {
+namespace {
+
+constexpr int64_t kWord = 4;
+constexpr int64_t kTileRows = simd::ProductKernels::kTileRows;
+// A block of a panel and a block of rows share the second-level cache.
+constexpr int64_t kBlockDepth = 768;
+constexpr int64_t kRowBlockBytes = int64_t{400} << 10;
+constexpr int64_t kColdFromBytes = int64_t{64} << 10;
+constexpr int64_t kProductsWorthThreads = 200'000;
+// A large matrix is packed in slabs, and each is given up before the next, so that it is never held twice.
+constexpr int64_t kSlabWords = int64_t{3} << 20;
+
+int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+
+// [depth, columns] of int8 as words that each hold four elements of a column.
+Tensor as_words(const Tensor& integers) {
+  const Tensor padded = pad_constant(integers, {0, 0, -integers.size(0) & 3, 0}).contiguous();
+  const int64_t columns = padded.size(1);
+  Tensor words = allocate({padded.size(0) / 4, columns});
+  at::parallel_for(0, words.size(0), 16, [&](int64_t begin, int64_t end) {
+    for (int64_t k = begin; k < end; ++k) {
+      const auto* from = static_cast<const uint8_t*>(padded.const_data_ptr()) + 4 * k * columns;
+      auto* to = static_cast<uint32_t*>(words.data_ptr()) + k * columns;
+#pragma omp simd
+      for (int64_t n = 0; n < columns; ++n) {
+        to[n] = uint32_t{from[n]} | uint32_t{from[columns + n]} << 8 | uint32_t{from[2 * columns + n]} << 16 | uint32_t{from[3 * columns + n]} << 24;
+      }
+    }
+  });
+  return words;
+}
+
+void discard_columns(const Tensor& matrix, int64_t first, int64_t count) {
+  auto* data = matrix.data_ptr<float>();
+  if (matrix.is_contiguous()) {
+    for (int64_t k = 0; k < matrix.size(0); ++k) discard_pages(data + k * matrix.size(1) + first, static_cast<size_t>(count * kWord));
+  } else if (matrix.stride(0) == 1 && matrix.stride(1) == matrix.size(0)) {
+    discard_pages(data + first * matrix.size(0), static_cast<size_t>(count * matrix.size(0) * kWord));
+  }
+}
+
+class Product {
+ public:
+  Product(const Rows& a, const Panels& b, const Destination& c)
+      : a_(a), b_(b), c_(c), kernels_(simd::products()), segment_depth_(a.segments.size() == 1 ? b.depth : b.depth / std::ssize(a.segments)) {}
+
+  int64_t panel_count() const { return ceil_div(b_.columns, kernels_.panel_width); }
+
+  void run(int64_t first_row, int64_t last_row, int64_t first_panel, int64_t last_panel) const {
+    const int64_t rows = last_row - first_row;
+    const int64_t row_bytes = std::min(b_.depth, b_.is_integer ? b_.depth : 2 * kBlockDepth) * kWord + kernels_.panel_width * kWord;
+    const int64_t block = rows * row_bytes <= kRowBlockBytes || b_.depth * b_.columns > 2 * rows * b_.depth
+                              ? rows
+                              : round_up(ceil_div(rows, ceil_div(rows * row_bytes, block_bytes())), kTileRows);
+    for (int64_t row = first_row; row < last_row; row += block) {
+      for (int64_t i = first_panel; i < last_panel; ++i) {
+        run_panel(row, std::min(block, last_row - row), c_.backwards ? first_panel + last_panel - 1 - i : i);
+      }
+    }
+  }
+
+ private:
+  // Small weights stay in cache, so the rows can go in short blocks, whose output is then written in order.
+  int64_t block_bytes() const { return b_.depth * b_.columns * kWord <= kRowBlockBytes ? kRowBlockBytes / 16 : kRowBlockBytes; }
+
+  void run_panel(int64_t row, int64_t rows, int64_t panel) const {
+    const int64_t column = panel * kernels_.panel_width;
+    const int64_t columns = std::min(kernels_.panel_width, b_.columns - column);
+    const auto* first = static_cast<const char*>(a_.data) + (a_.offsets ? 0 : row * a_.stride);
+    simd::PanelJob job{
+        .rows = rows,
+        .columns = columns,
+        .a = first,
+        .a_stride = a_.stride,
+        .a_offsets = a_.offsets ? a_.offsets + row : nullptr,
+        .segments = a_.segments,
+        .depth = segment_depth_,
+        .b = b_.data + column * kWord * (b_.row_stride == 0 ? b_.depth : 1),
+        .b_stride = b_.row_stride == 0 ? ((columns + kernels_.lanes - 1) & -kernels_.lanes) * kWord : b_.row_stride,
+        .c = c_.data + row * c_.stride + column,
+        .c_stride = c_.stride,
+        .epilogue = c_.epilogue.at(row * c_.stride + column, column),
+    };
+    job.prefetch_bytes = b_.is_cold ? b_.depth * job.b_stride : 0;
+    if (b_.is_integer) {
+      const simd::Dequantization& by = c_.dequantization;
+      job.dequantization = {by.offsets + column, by.zero_points ? by.zero_points + column : nullptr, by.zero_points ? by.row_sums + row : nullptr, by.scales + column};
+      kernels_.multiply_integers(job);
+    } else if (b_.depth <= kBlockDepth) {
+      kernels_.multiply_floats(job);
+    } else {
+      run_in_blocks(job);
+    }
+  }
+
+  // A block is several whole segments, or a piece of one.
+  void run_in_blocks(simd::PanelJob job) const {
+    const char* rows = job.a;
+    const size_t together = static_cast<size_t>(std::max<int64_t>(kBlockDepth / segment_depth_, 1));
+    const int64_t piece = ceil_div(segment_depth_, ceil_div(segment_depth_, kBlockDepth));
+    for (size_t segment = 0; segment < a_.segments.size(); segment += together) {
+      job.segments = a_.segments.subspan(segment, std::min(together, a_.segments.size() - segment));
+      for (int64_t k = 0; k < segment_depth_; k += piece) {
+        job.a = rows + k * kWord;
+        job.depth = std::min(piece, segment_depth_ - k);
+        job.is_last = segment + together >= a_.segments.size() && k + piece >= segment_depth_;
+        const int64_t bytes = job.depth * std::ssize(job.segments) * job.b_stride;
+        job.prefetch_bytes = b_.is_cold ? bytes : 0;
+        kernels_.multiply_floats(job);
+        job.b += bytes;
+        job.is_first = false;
+      }
+    }
+  }
+
+  const Rows& a_;
+  const Panels& b_;
+  const Destination& c_;
+  const simd::ProductKernels& kernels_;
+  int64_t segment_depth_;
+};
+
+}  // namespace
+
+int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(columns, simd::products().lanes); }
+
+Panels pack(float* destination, const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride) {
+  constexpr int64_t kDepthAtOnce = 16;  // One cache line of a transposed source.
+  const simd::ProductKernels& kernels = simd::products();
+  const Panels panels{reinterpret_cast<const char*>(destination), depth, columns};
+  for (int64_t first = 0; first < columns; first += kernels.panel_width) {
+    const int64_t used = std::min(kernels.panel_width, columns - first);
+    const int64_t width = round_up(used, kernels.lanes);
+    const float* from = source + first * column_stride;
+    if (used < width) std::fill_n(destination, depth * width, 0.0F);
+    for (int64_t k = 0; k < depth && column_stride == 1; ++k) std::memcpy(destination + k * width, from + k * depth_stride, static_cast<size_t>(used * kWord));
+    for (int64_t block = 0; block < depth && column_stride != 1; block += kDepthAtOnce) {
+      for (int64_t n = 0; n < used; ++n) {
+        for (int64_t k = block; k < std::min(block + kDepthAtOnce, depth); ++k) destination[k * width + n] = from[k * depth_stride + n * column_stride];
+      }
+    }
+    destination += depth * width;
+  }
+  return panels;
+}
+
+struct Weights::State {
+  Tensor source;
+  Tensor packed;
+  Lazy<Panels> panels;
+
+  // The matrices that are not packed yet, by where and how they lie in memory.
+  using Key = std::tuple<const void*, at::ScalarType, Ints, Ints>;
+  static Key key_of(const Tensor& matrix) { return {matrix.const_data_ptr(), matrix.scalar_type(), matrix.sizes().vec(), matrix.strides().vec()}; }
+  static inline std::mutex waiting_mutex;
+  static inline auto& waiting = *new std::map<Key, std::weak_ptr<State>>;
+
+  explicit State(Tensor matrix) : source(std::move(matrix)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { stop_waiting(); }
+
+  void stop_waiting() const {
+    const std::scoped_lock lock(waiting_mutex);
+    if (source.defined()) waiting.erase(key_of(source));
+  }
+
+  Panels pack_source() {
+    const bool is_integer = source.scalar_type() == at::kChar;
+    const Tensor converted = is_integer ? as_words(source) : Tensor{};
+    packed = allocate({packed_size((is_integer ? converted : source).size(0), source.size(1))});
+    stop_waiting();
+    const Tensor words = is_integer ? converted : std::move(source);
+    source.reset();
+    const int64_t depth = words.size(0);
+    const int64_t columns = words.size(1);
+    const int64_t width = simd::products().panel_width;
+    const int64_t slab = round_up(ceil_div(kSlabWords, depth), width);
+    for (int64_t first = 0; first < columns; first += slab) {
+      const int64_t count = std::min(slab, columns - first);
+      parallel_ranges(ceil_div(count, width), depth * width, [&](int64_t begin, int64_t end) {
+        const int64_t column = first + begin * width;
+        pack(packed.data_ptr<float>() + column * depth, floats(words) + column * words.stride(1), depth,
+             std::min((end - begin) * width, columns - column), words.stride(0), words.stride(1));
+      });
+      if (columns > slab && is_unshared(words)) discard_columns(words, first, count);
+    }
+    return {static_cast<const char*>(packed.const_data_ptr()), depth, columns, 0, is_integer, std::cmp_greater_equal(packed.nbytes(), kColdFromBytes)};
+  }
+};
+
+Weights::Weights(const Tensor& matrix) : depth_(matrix.size(0)), columns_(matrix.size(1)) {
+  const std::scoped_lock lock(State::waiting_mutex);
+  std::weak_ptr<State>& shared = State::waiting[State::key_of(matrix)];
+  state_ = shared.lock();
+  if (!state_) shared = state_ = std::make_shared<State>(matrix);
+}
+
+const Panels& Weights::panels() const {
+  return state_->panels.get([&] { return state_->pack_source(); });
+}
+
+void multiply(const Rows& a, const Panels& b, const Destination& c) {
+  if (a.count == 0) return;
+  const Product product(a, b, c);
+  const int64_t panels = product.panel_count();
+  if (std::max<int64_t>(a.count, 2) * b.depth * b.columns < kProductsWorthThreads || at::in_parallel_region()) {
+    product.run(0, a.count, 0, panels);
+    return;
+  }
+  // Each thread reads all of one operand and part of the other, so the larger one is divided.
+  const int64_t tiles = ceil_div(a.count, kTileRows);
+  const auto row_of = [&](int64_t tile) { return tile * a.count / tiles; };
+  if (a.count >= b.columns || (b.columns % simd::products().panel_width != 0 && panels < 8 && tiles >= 8)) {
+    at::parallel_for(0, tiles, 1, [&](int64_t begin, int64_t end) { product.run(row_of(begin), row_of(end), 0, panels); });
+    return;
+  }
+  at::parallel_for(0, panels * tiles, 1, [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const int64_t panel = begin / tiles;
+      const int64_t whole_panels = begin % tiles == 0 ? (end - begin) / tiles : 0;
+      const int64_t last_tile = std::min(end - panel * tiles, tiles);
+      product.run(row_of(begin % tiles), row_of(last_tile), panel, panel + std::max<int64_t>(whole_panels, 1));
+      begin = whole_panels > 0 ? begin + whole_panels * tiles : panel * tiles + last_tile;
+    }
+  });
+}
+
+}  // namespace rushlight::ops::fast

@@ -1,0 +1,208 @@
+#include <cmath>
+#include <map>
+
+#include "ops/fast/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/fast/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/fast/simd/vector-inl.h"
+// After the vectors that it uses.
+#include "ops/fast/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::ops::simd::HWY_NAMESPACE {
+namespace {
+
+using V = Vector;
+
+template <class Function>
+HWY_FLATTEN void apply(float* out, const float* a, const float* b, const float* c, int64_t count) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    if constexpr (std::is_invocable_v<Function, V>) {
+      at.store(Function{}(at.load(a + i)), out + i);
+    } else if constexpr (std::is_invocable_v<Function, V, V>) {
+      at.store(Function{}(at.load(a + i), at.load(b + i)), out + i);
+    } else {
+      at.store(Function{}(at.load(a + i), at.load(b + i), at.load(c + i)), out + i);
+    }
+  });
+}
+
+template <class Function>
+SpanOp over_span(Function /*function*/) {
+  return apply<Function>;
+}
+
+HWY_INLINE V truth(hn::Mask<Lanes> mask) { return hn::IfThenElseZero(mask, splat(1)); }
+HWY_INLINE V hard_sigmoid(V x, V alpha, V beta) { return clamp(hn::MulAdd(x, alpha, beta), splat(0), splat(1)); }
+
+SpanOp span_op(std::string_view name) {
+  static const std::map<std::string_view, SpanOp> kOps{
+      {"Abs", over_span([](V x) HWY_ATTR { return hn::Abs(x); })},
+      {"Add", over_span([](V a, V b) HWY_ATTR { return hn::Add(a, b); })},
+      {"And", over_span([](V a, V b) HWY_ATTR { return hn::And(a, b); })},
+      {"Ceil", over_span([](V x) HWY_ATTR { return hn::Ceil(x); })},
+      {"Clip", over_span([](V x, V low, V high) HWY_ATTR { return minimum(maximum(x, low), high); })},
+      {"Div", over_span([](V a, V b) HWY_ATTR { return hn::Div(a, b); })},
+      {"Elu", over_span([](V x, V alpha) HWY_ATTR { return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(alpha, exp_minus_one(x)), x); })},
+      {"Equal", over_span([](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); })},
+      {"Erf", over_span([](V x) HWY_ATTR { return erf(x); })},
+      {"Exp", over_span([](V x) HWY_ATTR { return exp(x); })},
+      {"Floor", over_span([](V x) HWY_ATTR { return hn::Floor(x); })},
+      {"Gelu", over_span([](V x) HWY_ATTR { return gelu(x); })},
+      {"GeluByTanh", over_span([](V x) HWY_ATTR { return gelu_by_tanh(x); })},
+      {"Greater", over_span([](V a, V b) HWY_ATTR { return truth(hn::Gt(a, b)); })},
+      {"GreaterOrEqual", over_span([](V a, V b) HWY_ATTR { return truth(hn::Ge(a, b)); })},
+      {"HardSigmoid", over_span([](V x, V alpha, V beta) HWY_ATTR { return hard_sigmoid(x, alpha, beta); })},
+      {"HardSwish", over_span([](V x) HWY_ATTR { return hn::Mul(x, hard_sigmoid(x, splat(1.0F / 6), splat(0.5F))); })},
+      {"Identity", over_span([](V x) HWY_ATTR { return x; })},
+      {"IsNaN", over_span([](V x) HWY_ATTR { return truth(hn::IsNaN(x)); })},
+      {"Less", over_span([](V a, V b) HWY_ATTR { return truth(hn::Lt(a, b)); })},
+      {"LessOrEqual", over_span([](V a, V b) HWY_ATTR { return truth(hn::Le(a, b)); })},
+      {"Max", over_span([](V a, V b) HWY_ATTR { return maximum(a, b); })},
+      {"Min", over_span([](V a, V b) HWY_ATTR { return minimum(a, b); })},
+      {"Mul", over_span([](V a, V b) HWY_ATTR { return hn::Mul(a, b); })},
+      {"Neg", over_span([](V x) HWY_ATTR { return hn::Neg(x); })},
+      {"NonZero", over_span([](V x) HWY_ATTR { return truth(hn::Not(hn::Eq(x, splat(0)))); })},
+      {"Not", over_span([](V x) HWY_ATTR { return truth(hn::Eq(x, splat(0))); })},
+      {"Or", over_span([](V a, V b) HWY_ATTR { return hn::Or(a, b); })},
+      {"PRelu", over_span([](V x, V slope) HWY_ATTR { return leak(x, slope); })},
+      {"Reciprocal", over_span([](V x) HWY_ATTR { return hn::Div(splat(1), x); })},
+      {"Relu", over_span([](V x) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); })},
+      {"Round", over_span([](V x) HWY_ATTR { return hn::Round(x); })},
+      {"Sigmoid", over_span([](V x) HWY_ATTR { return sigmoid(x); })},
+      {"Softsign", over_span([](V x) HWY_ATTR { return hn::Div(x, hn::Add(hn::Abs(x), splat(1))); })},
+      {"Sqrt", over_span([](V x) HWY_ATTR { return hn::Sqrt(x); })},
+      {"Sub", over_span([](V a, V b) HWY_ATTR { return hn::Sub(a, b); })},
+      {"Swish", over_span([](V x) HWY_ATTR { return hn::Div(x, hn::Add(splat(1), exp(hn::Neg(x)))); })},
+      {"Tanh", over_span([](V x) HWY_ATTR { return tanh(x); })},
+      {"Where", over_span([](V test, V a, V b) HWY_ATTR { return hn::IfThenElse(hn::Eq(test, splat(0)), b, a); })},
+      {"Xor", over_span([](V a, V b) HWY_ATTR { return hn::Xor(a, b); })},
+  };
+  const auto found = kOps.find(name);
+  return found == kOps.end() ? nullptr : found->second;
+}
+
+void finish(float* row, int64_t count, const Epilogue& epilogue) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V sum = epilogue.bias ? hn::Add(at.load(row + i), at.load(epilogue.bias + i)) : at.load(row + i);
+    at.store(rectify(sum, epilogue, i, at), row + i);
+  });
+  activate(row, count, epilogue);
+}
+
+// The sum of `term(offset, access)` over a row. Blocks keep the rounding of a long row small.
+template <class Term>
+HWY_INLINE float total(int64_t count, const Term& term) {
+  constexpr int64_t kBlock = 64 * kLanes;
+  double result = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    V sums = splat(0);
+    for_vectors(std::min(kBlock, count - first), [&](int64_t i, auto at) HWY_ATTR { sums = hn::Add(sums, at.or_else(term(first + i, at), splat(0))); });
+    result += hn::ReduceSum(kFloats, sums);
+  }
+  return static_cast<float>(result);
+}
+
+float sum(const float* row, int64_t count) {
+  return total(count, [&](int64_t i, auto at) HWY_ATTR { return at.load(row + i); });
+}
+
+HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scale, const float* bias, bool nan_to_zero) {
+  V highest = splat(-HUGE_VALF);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V score = hn::MulAdd(at.load(row + i), splat(scale), bias ? at.load(bias + i) : splat(0));
+    at.store(score, out + i);
+    highest = hn::Max(highest, at.or_else(score, highest));
+  });
+  highest = hn::MaxOfLanes(kFloats, highest);
+  // NaN, or an infinite maximum, reaches this sum, and through it the whole row.
+  const float divisor = total(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V power = exp(hn::Sub(at.load(out + i), highest));
+    at.store(power, out + i);
+    return power;
+  });
+  if (nan_to_zero && std::isnan(divisor)) {
+    std::fill_n(out, count, 0.0F);
+    return;
+  }
+  const V factor = splat(1 / divisor);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(hn::Mul(at.load(out + i), factor), out + i); });
+}
+
+HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale, const float* bias) {
+  const V mean = splat(centred ? sum(row, count) / static_cast<float>(count) : 0);
+  const float squares = total(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V deviation = hn::Sub(at.load(row + i), mean);
+    return hn::Mul(deviation, deviation);
+  });
+  const V factor = splat(1 / std::sqrt(squares / static_cast<float>(count) + epsilon));
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    V y = hn::Mul(hn::Sub(at.load(row + i), mean), factor);
+    if (scale) y = hn::Mul(y, at.load(scale + i));
+    at.store(bias ? hn::Add(y, at.load(bias + i)) : y, out + i);
+  });
+}
+
+void dots(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count) {
+  for (int64_t other = 0; other < other_count; ++other, others += stride) {
+    V sums = splat(0);
+    for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { sums = hn::MulAdd(at.load(row + i), at.load(others + i), sums); });
+    out[other] = hn::ReduceSum(kFloats, sums);
+  }
+}
+
+std::pair<float, float> range(const float* row, int64_t count) {
+  V lowest = splat(HUGE_VALF);
+  V highest = splat(-HUGE_VALF);
+  auto any_nan = hn::MaskFalse(kFloats);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V x = at.or_else(at.load(row + i), splat(row[0]));
+    lowest = hn::Min(lowest, x);
+    highest = hn::Max(highest, x);
+    any_nan = hn::Or(any_nan, hn::IsNaN(x));
+  });
+  if (!hn::AllFalse(kFloats, any_nan)) return {NAN, NAN};
+  return {hn::ReduceMin(kFloats, lowest), hn::ReduceMax(kFloats, highest)};
+}
+
+void quantize(uint8_t* out, const float* row, int64_t count, float scale, float zero_point) {
+  constexpr hn::Rebind<uint8_t, Lanes> kBytes;
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V level = hn::Add(hn::Round(hn::Div(at.load(row + i), splat(scale))), splat(zero_point));
+    const V saturated = hn::Min(hn::IfThenElseZero(hn::Gt(level, splat(0)), level), splat(UINT8_MAX));
+    hn::StoreN(hn::DemoteTo(kBytes, hn::ConvertInRangeTo(hn::RebindToSigned<Lanes>{}, saturated)), kBytes, out + i, at.count);
+  });
+}
+
+HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64_t count) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V added = hn::Mul(sigmoid(at.load(gates + i)), tanh(at.load(gates + 3 * count + i)));
+    at.store(hn::MulAdd(sigmoid(at.load(gates + 2 * count + i)), at.load(cell + i), added), cell + i);
+  });
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    at.store(hn::Mul(sigmoid(at.load(gates + count + i)), tanh(at.load(cell + i))), hidden + i);
+  });
+}
+
+}  // namespace
+
+RowKernels row_kernels() { return {span_op, finish, softmax, normalize, dots, sum, range, quantize, lstm_step}; }
+
+}  // namespace rushlight::ops::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::ops::simd {
+
+HWY_EXPORT(row_kernels);
+
+const RowKernels& rows() {
+  static const RowKernels kKernels = HWY_DYNAMIC_DISPATCH(row_kernels)();
+  return kKernels;
+}
+
+}  // namespace rushlight::ops::simd
+#endif

@@ -1,0 +1,97 @@
+// Faster kernels for single standard operators on floats: MatMul without weights, Softmax, Concat.
+#include <ATen/ExpandUtils.h>
+
+#include <algorithm>
+
+#include "ops/fast/batched.h"
+#include "ops/fast/image.h"
+
+namespace rushlight::ops::fast {
+namespace {
+
+bool batched_product(Call& call) {
+  if (!is_float(call.input(0)) || !is_float(call.input(1))) return false;
+  const Tensor& a = call.input(0).tensor();
+  const Tensor& b = call.input(1).tensor();
+  if (a.dim() < 2 || b.dim() < 2 || a.size(-1) != b.size(-2) || a.numel() == 0 || b.numel() == 0) return false;
+  const auto leading = [](const Tensor& x) { return x.sizes().slice(0, x.sizes().size() - 2); };
+  const at::DimVector batch = at::infer_size_dimvector(leading(a), leading(b));
+  const int64_t rows = a.size(-2);
+  const int64_t columns = b.size(-1);
+  at::DimVector shape = batch;
+  shape.append({rows, columns});
+  const Tensor y = allocate(shape);
+  const Tensor left = with_dense_rows(a);
+  const Matrices lefts(left, batch);
+  const Matrices rights(b, batch);
+  parallel_ranges(element_count(batch), (rows + 8) * columns * a.size(-1) / 8, [&](int64_t begin, int64_t end) {
+    RightOperand right;
+    for (int64_t i = begin; i < end; ++i) {
+      right.use(rights[i], rows);
+      right.multiply(lefts[i], y.data_ptr<float>() + i * rows * columns, columns);
+    }
+  });
+  call.set(0, y);
+  return true;
+}
+
+Kernel softmax(const Node& node, const Target& target) {
+  return or_original(node, target, [axis = node.attr<int64_t>("axis")](Call& call) {
+    const Tensor& given = call.input(0).tensor();
+    if (given.scalar_type() != at::kFloat || given.dim() == 0 || given.numel() == 0 || (axis != -1 && axis != given.dim() - 1)) return false;
+    const Tensor x = dense(given);
+    const Tensor y = allocate(x.sizes());
+    const int64_t width = x.size(-1);
+    parallel_ranges(x.numel() / width, 4 * width, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) simd::rows().softmax(y.data_ptr<float>() + row * width, floats(x) + row * width, width, 1, nullptr, false);
+    });
+    call.set(0, y);
+    return true;
+  });
+}
+
+// Into pooled memory, on several threads, and channels-last if its inputs are.
+Kernel concat(const Node& node, const Target& target) {
+  return or_original(node, target, [given_axis = node.attr<int64_t>("axis", 1)](Call& call) {
+    if (!is_float(call.input(0))) return false;
+    const Tensor& first = call.input(0).tensor();
+    const auto axis = static_cast<size_t>(normalize_axis(given_axis, first.dim()));
+    const bool by_pixel = axis == 1 && first.dim() >= 3 && !first.is_contiguous() && is_channels_last(first);
+    at::DimVector shape(first.sizes());
+    int64_t total = 0;
+    Tensors parts;
+    for (size_t i = 0; i < call.input_count(); ++i) {
+      if (!is_float(call.input(i)) || call.input(i).tensor().dim() != first.dim()) return false;
+      const Tensor& part = call.input(i).tensor();
+      total += shape[axis] = part.sizes()[axis];
+      if (part.sizes() != shape) return false;
+      parts.push_back(by_pixel ? to_channels_last(part) : dense(part));
+    }
+    shape[axis] = total;
+    const Tensor y = by_pixel ? allocate_channels_last(shape) : allocate(shape);
+    if (y.numel() == 0) return false;
+    const int64_t inner = by_pixel ? 1 : element_count(y.sizes().slice(axis + 1));
+    parallel_ranges(y.numel() / (total * inner), 2 * total * inner, [&](int64_t begin, int64_t end) {
+      float* out = y.data_ptr<float>() + begin * total * inner;
+      for (int64_t row = begin; row < end; ++row) {
+        for (const Tensor& part : parts) {
+          const int64_t count = part.sizes()[axis] * inner;
+          out = std::copy_n(static_cast<const float*>(part.const_data_ptr()) + row * count, count, out);
+        }
+      }
+    });
+    call.set(0, y);
+    return true;
+  });
+}
+
+}  // namespace
+
+void add_tensor_ops(Registry& ops) {
+  add_fused(ops, "MatMul", [](const Node& node, const Target& target) { return or_original(node, target, batched_product); });
+  add_fused(ops, "Softmax", softmax);
+  add_fused(ops, "Concat", concat);
+  for (const char* name : {"MatMul", "Softmax", "Concat"}) add_cpu_rule(ops, wrap_in(name, {name}));
+}
+
+}  // namespace rushlight::ops::fast
