@@ -27,11 +27,7 @@ dependencies:
   - clang-tools>=22
   - ruff
   - mypy
-  # Python: the module, the model scripts and the ONNX conformance suite
+  # Python: the model scripts and the ONNX conformance suite
   - python=3.11
-  - pip
   - onnx=1.22
   - pytorch=2.13.0=cpu_mkl*
-  - pybind11
-  - scikit-build-core
-  - pytest

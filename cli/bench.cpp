@@ -1,10 +1,9 @@
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <chrono>
 
 #include "cli/arguments.h"
 #include "cli/terminal.h"
+#include "rushlight/files.h"
 
 namespace rushlight::cli {
 namespace {
@@ -15,7 +14,9 @@ constexpr double kWarmUpShare = 0.1;
 
 class Stopwatch {
  public:
-  double milliseconds() const { return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start_).count(); }
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start_).count();
+  }
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -30,10 +31,11 @@ double time_run(const Session& session, const Feeds& feeds) {
   return watch.milliseconds();
 }
 
+// getrusage would count the memory of the process that started this one.
 double peak_resident_megabytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+  constexpr std::string_view kKey = "VmHWM:";
+  const std::string status = read_file("/proc/self/status");
+  return std::stod(status.substr(status.find(kKey) + kKey.size())) * 1024 / 1e6;
 }
 
 }  // namespace
@@ -50,7 +52,8 @@ ExitStatus bench_command(const Arguments& arguments) {
   {
     Progress progress("timing");
     for (const Stopwatch warming; warming.milliseconds() < budget * kWarmUpShare;) time_run(session, feeds);
-    for (const Stopwatch timing; times.size() < kLeastRuns || (timing.milliseconds() < budget && times.size() < kMostRuns);) {
+    for (const Stopwatch timing;
+         times.size() < kLeastRuns || (timing.milliseconds() < budget && times.size() < kMostRuns);) {
       times.push_back(time_run(session, feeds));
       progress.set_fraction(timing.milliseconds() / budget);
     }
@@ -60,8 +63,13 @@ ExitStatus bench_command(const Arguments& arguments) {
   const double slow = times[times.size() * 9 / 10];
   const double memory = peak_resident_megabytes();
   if (arguments.json) {
-    print_json({{"p50_ms", median}, {"p90_ms", slow}, {"min_ms", times.front()}, {"runs", times.size()}, {"load_ms", load},
-                {"first_result_ms", first_result}, {"peak_rss_mb", memory}});
+    print_json({{"p50_ms", median},
+                {"p90_ms", slow},
+                {"min_ms", times.front()},
+                {"runs", times.size()},
+                {"load_ms", load},
+                {"first_result_ms", first_result},
+                {"peak_rss_mb", memory}});
   } else {
     print_line(text("median        {:.4g} ms over {} runs", median, times.size()));
     print_line(text("90% within    {:.4g} ms", slow));

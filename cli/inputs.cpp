@@ -34,7 +34,8 @@ Value narrowed(const Value& value, const ValueInfo& input) {
   const ElementType given = value.element_type();
   const ElementType wanted = input.type.element;
   const bool is_numpy_default = given == ElementType::kDouble || given == ElementType::kInt64;
-  const bool is_numeric = input.type.kind == Type::Kind::kTensor && wanted != ElementType::kUndefined && wanted != ElementType::kString;
+  const bool is_numeric =
+      input.type.kind == Type::Kind::kTensor && wanted != ElementType::kUndefined && wanted != ElementType::kString;
   if (!is_numpy_default || !is_numeric || given == wanted) return value;
   const Tensor converted = convert_exactly(value.tensor(), wanted);
   log_note(text("input '{}': converted {} to {}", input.name, name_of(given), name_of(wanted)));
@@ -45,8 +46,9 @@ Value narrowed(const Value& value, const ValueInfo& input) {
 std::pair<std::string, Value> split_list(const std::string& argument, ElementType type) {
   const size_t colon = argument.rfind(":[");
   const bool has_name = colon != std::string::npos;
-  const Value list = in_context([&] { return text("'{}' should look like NAME:[1,2]", argument); },
-                                [&] { return parse_literal(has_name ? argument.substr(colon + 1) : argument, {.element = type}); });
+  const Value list =
+      in_context([&] { return text("'{}' should look like NAME:[1,2]", argument); },
+                 [&] { return parse_literal(has_name ? argument.substr(colon + 1) : argument, {.element = type}); });
   return {has_name ? argument.substr(0, colon) : "", list};
 }
 
@@ -69,17 +71,21 @@ RandomInputs random_options(const InputArguments& arguments) {
 
 Feeds gather_inputs(const InputArguments& arguments, const Session& session) {
   Feeds feeds;
-  if (!arguments.bundle.empty()) feeds = fs::is_directory(arguments.bundle) ? load_input_folder(arguments.bundle, session) : load_npz(arguments.bundle);
+  if (!arguments.bundle.empty())
+    feeds =
+        fs::is_directory(arguments.bundle) ? load_input_folder(arguments.bundle, session) : load_npz(arguments.bundle);
   for (const std::string& assignment : arguments.assignments) {
     const auto assigned = split_assignment(assignment, session);
     const ValueInfo& input = assigned.first;
     const std::string& source = assigned.second;
-    feeds[input.name] = in_context([&] { return text("input '{}'", input.name); },
-                                   [&] { return is_literal(source) ? parse_literal(source, input.type) : load_value(source, input.type); });
+    feeds[input.name] = in_context(
+        [&] { return text("input '{}'", input.name); },
+        [&] { return is_literal(source) ? parse_literal(source, input.type) : load_value(source, input.type); });
   }
   for (auto& entry : feeds) {
     const ValueInfo& input = session.input(entry.first);
-    entry.second = in_context([&] { return text("input '{}'", input.name); }, [&] { return narrowed(entry.second, input); });
+    entry.second =
+        in_context([&] { return text("input '{}'", input.name); }, [&] { return narrowed(entry.second, input); });
   }
   if (arguments.random) add_random_inputs(feeds, session, random_options(arguments));
   for (const auto& [name, value] : feeds) log_detail(text("input '{}' is {}", name, describe(value)));
@@ -87,8 +93,10 @@ Feeds gather_inputs(const InputArguments& arguments, const Session& session) {
 }
 
 std::vector<fs::path> input_files(const InputArguments& arguments, const Session& session) {
-  std::vector<fs::path> files = fs::is_directory(arguments.bundle) ? numbered_files(arguments.bundle, "input") : std::vector{arguments.bundle};
-  for (const std::string& assignment : arguments.assignments) files.emplace_back(split_assignment(assignment, session).second);
+  std::vector<fs::path> files =
+      fs::is_directory(arguments.bundle) ? numbered_files(arguments.bundle, "input") : std::vector{arguments.bundle};
+  for (const std::string& assignment : arguments.assignments)
+    files.emplace_back(split_assignment(assignment, session).second);
   return files;
 }
 

@@ -42,7 +42,8 @@ Json list_values(const std::vector<ValueInfo>& values) {
 
 // A fused node's subgraph holds the nodes that it stands for.
 Json describe_step(const Node& node) {
-  Json step{{"op", node.qualified_op()}, {"outputs", node.outputs}, {"attributes", Json::object()}, {"nodes", Json::array()}};
+  Json step{
+      {"op", node.qualified_op()}, {"outputs", node.outputs}, {"attributes", Json::object()}, {"nodes", Json::array()}};
   for (const auto& [key, attribute] : node.attributes) {
     if (!std::holds_alternative<Graph>(attribute.value)) step["attributes"][key] = describe(attribute);
   }
@@ -61,7 +62,8 @@ Json survey(Model model, const Arguments& arguments) {
   std::set<std::string> initialized;
   for (const Constant& initializer : model.graph.initializers) initialized.insert(initializer.name);
   std::vector<ValueInfo> inputs = model.graph.inputs;
-  const size_t defaults = std::erase_if(inputs, [&](const ValueInfo& input) { return initialized.contains(input.name); });
+  const size_t defaults =
+      std::erase_if(inputs, [&](const ValueInfo& input) { return initialized.contains(input.name); });
 
   Json report{{"producer", model.producer_name + " " + model.producer_version},
               {"ir_version", model.ir_version},
@@ -87,7 +89,8 @@ std::string str(const Json& json) { return json.is_string() ? json.get<std::stri
 
 void print_steps(const Json& steps, size_t depth) {
   for (const Json& step : steps) {
-    const std::string attributes = join(step["attributes"].items(), " ", [](const auto& item) { return item.key() + "=" + str(item.value()); });
+    const std::string attributes =
+        join(step["attributes"].items(), " ", [](const auto& item) { return item.key() + "=" + str(item.value()); });
     print_line(text("{}{} = {}{}", std::string(2 * depth, ' '), join(step["outputs"], ", ", str), str(step["op"]),
                     attributes.empty() ? "" : " <" + attributes + ">"));
     print_steps(step["nodes"], depth + 1);
@@ -96,13 +99,15 @@ void print_steps(const Json& steps, size_t depth) {
 
 void print_report(const Json& report) {
   print_line(text("producer  {} (IR version {})", str(report["producer"]), str(report["ir_version"])));
-  print_line("opsets    " + join(report["opsets"].items(), ", ", [](const auto& item) { return item.key() + " " + str(item.value()); }));
+  print_line("opsets    " + join(report["opsets"].items(), ", ",
+                                 [](const auto& item) { return item.key() + " " + str(item.value()); }));
   print_line(text("weights   {} in {:.3g} MB", str(report["weights"]), report["weight_bytes"].get<double>() / 1e6));
   if (report["functions"] != 0) print_line("functions " + str(report["functions"]));
   for (const std::string key : {"inputs", "outputs"}) {
     print_line(key);
     for (const Json& value : report[key]) print_line(text("  {}: {}", str(value["name"]), str(value["type"])));
-    if (key == "inputs" && report["inputs_with_defaults"] != 0) print_line(text("  and {} with a default", str(report["inputs_with_defaults"])));
+    if (key == "inputs" && report["inputs_with_defaults"] != 0)
+      print_line(text("  and {} with a default", str(report["inputs_with_defaults"])));
   }
   print_line("operators");
   std::multimap<int64_t, std::string, std::greater<>> by_count;

@@ -21,7 +21,8 @@ Session load(const Arguments& arguments) {
   SessionOptions options = arguments.session;
   if (std::ranges::count(options.outputs, "all") > 0) {
     options.outputs.clear();
-    for (const Node& node : model.graph.nodes) std::ranges::remove_copy(node.outputs, std::back_inserter(options.outputs), "");
+    for (const Node& node : model.graph.nodes)
+      std::ranges::remove_copy(node.outputs, std::back_inserter(options.outputs), "");
     for (const ValueInfo& output : model.graph.outputs) {
       if (std::ranges::count(options.outputs, output.name) == 0) options.outputs.push_back(output.name);
     }
@@ -37,7 +38,8 @@ void check_destinations(const Arguments& arguments, const Session& session) {
   std::vector<fs::path> written{arguments.profile, arguments.saved_outputs};
   if (saves_npz(arguments)) {
     for (const ValueInfo& output : session.outputs()) {
-      require(fits_npy(output.type), "output '{}' is {}, which .npz cannot hold; give --save-outputs a folder instead", output.name, describe(output.type));
+      require(fits_npy(output.type), "output '{}' is {}, which .npz cannot hold; give --save-outputs a folder instead",
+              output.name, describe(output.type));
     }
   } else if (!arguments.saved_outputs.empty()) {
     require(!fs::is_regular_file(arguments.saved_outputs) && arguments.saved_outputs.extension() != ".npy",
@@ -61,7 +63,8 @@ void save_outputs(const Arguments& arguments, const Session& session, const std:
     return;
   }
   fs::create_directories(arguments.saved_outputs);
-  for (size_t i = 0; i < named.size(); ++i) save_proto_value(output_file(arguments.saved_outputs, i), named[i], session.outputs()[i].type);
+  for (size_t i = 0; i < named.size(); ++i)
+    save_proto_value(output_file(arguments.saved_outputs, i), named[i], session.outputs()[i].type);
 }
 
 // Lets two observers watch one run. The second is timed inside the first.
@@ -82,7 +85,8 @@ class Both final : public Observer {
   Observer* inner_;
 };
 
-std::vector<Value> observed_run(const Arguments& arguments, const Session& session, const Feeds& feeds, Profiler& profiler) {
+std::vector<Value> observed_run(const Arguments& arguments, const Session& session, const Feeds& feeds,
+                                Profiler& profiler) {
   TraceWriter trace(arguments.json ? std::cerr : std::cout);
   Both both(trace, profiler);
   const bool profiles = !arguments.profile.empty();
@@ -98,7 +102,8 @@ void print_costs(const std::vector<Profiler::Cost>& costs) {
   print_line("");
   print_line(text("{:<32}{:>8}{:>12}{:>8}", "operator", "calls", "ms", "share"));
   for (const Profiler::Cost& cost : costs | std::views::take(kShownOperators)) {
-    print_line(text("{:<32}{:>8}{:>12.3f}{:>7.1f}%", cost.op, cost.calls, cost.milliseconds, 100 * cost.milliseconds / total));
+    print_line(
+        text("{:<32}{:>8}{:>12.3f}{:>7.1f}%", cost.op, cost.calls, cost.milliseconds, 100 * cost.milliseconds / total));
   }
 }
 
@@ -116,13 +121,15 @@ ExitStatus run_command(const Arguments& arguments) {
   Json report{{"outputs", Json::array()}};
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string& name = session.outputs()[i].name;
-    Json& output = report["outputs"].emplace_back(Json{{"name", name}, {"type", describe(results[i])}, {"preview", preview(results[i])}});
+    Json& output = report["outputs"].emplace_back(
+        Json{{"name", name}, {"type", describe(results[i])}, {"preview", preview(results[i])}});
     if (results[i].element_type() != ElementType::kUndefined) {
       output.update({{"dtype", name_of(results[i].element_type())}, {"shape", results[i].shape().vec()}});
     }
     if (!arguments.json) print_line(text("{}: {} = {}", name, describe(results[i]), preview(results[i])));
   }
-  for (const Profiler::Cost& cost : profiler.costs()) report["profile"].push_back({{"op", cost.op}, {"calls", cost.calls}, {"ms", cost.milliseconds}});
+  for (const Profiler::Cost& cost : profiler.costs())
+    report["profile"].push_back({{"op", cost.op}, {"calls", cost.calls}, {"ms", cost.milliseconds}});
   if (arguments.json) {
     print_json(report);
   } else if (!arguments.profile.empty()) {

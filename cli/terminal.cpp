@@ -1,9 +1,9 @@
 #include "cli/terminal.h"
 
-#include <indicators/progress_spinner.hpp>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
+#include <indicators/progress_spinner.hpp>
 
 #include <atomic>
 #include <condition_variable>
@@ -47,7 +47,8 @@ struct Progress::State {
   void paint(const std::stop_token& stop, const std::string& activity) {
     using namespace std::chrono_literals;
     namespace option = indicators::option;
-    indicators::ProgressSpinner spinner{option::Stream{std::cerr}, option::PrefixText{printable(activity) + " "}, option::ShowElapsedTime{true}};
+    indicators::ProgressSpinner spinner{option::Stream{std::cerr}, option::PrefixText{printable(activity) + " "},
+                                        option::ShowElapsedTime{true}};
     std::condition_variable_any never;
     std::unique_lock lock(mutex);
     for (auto pause = 500ms; !never.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); }); pause = 200ms) {
@@ -65,7 +66,9 @@ struct Progress::State {
 
 Progress::Progress(std::string activity) : state_(std::make_unique<State>()) {
   if (isatty(STDERR_FILENO) == 0) return;
-  state_->painter = std::jthread([state = state_.get(), activity = std::move(activity)](const std::stop_token& stop) { state->paint(stop, activity); });
+  state_->painter = std::jthread([state = state_.get(), activity = std::move(activity)](const std::stop_token& stop) {
+    state->paint(stop, activity);
+  });
 }
 
 Progress::~Progress() = default;

@@ -19,7 +19,8 @@ void log_detail(std::string_view message);
 void log_note(std::string_view message);
 void log_error(std::string_view message);
 
-/// A status line on stderr, if that is a terminal. It appears once the work has lasted a moment, and is erased after it.
+/// A status line on stderr, if that is a terminal. It appears once the work has lasted a moment, and is erased after
+/// it.
 class Progress {
  public:
   explicit Progress(std::string activity);

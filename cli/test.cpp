@@ -20,7 +20,8 @@ ExitStatus test_command(const Arguments& arguments) {
   {
     Progress progress("testing");
     for (const auto& folder : folders) {
-      const std::string name = (std::filesystem::absolute(folder) / "").lexically_normal().parent_path().filename().string();
+      const std::string name =
+          (std::filesystem::absolute(folder) / "").lexically_normal().parent_path().filename().string();
       log_detail(name);
       const CaseResult result = run_case(folder, arguments.session);
       const char* status = kStatusNames[static_cast<size_t>(result.status)];

@@ -15,12 +15,16 @@ Tensor hard_sigmoid(const Tensor& x, double alpha, double beta) { return at::cla
 
 // The operators that are also activations of the recurrent ones.
 Kernel shared_activation(const Node& node) {
-  const auto reader = [&](const char* key) { return [&node, key](float fallback) { return node.attr(key, fallback); }; };
+  const auto reader = [&](const char* key) {
+    return [&node, key](float fallback) { return node.attr(key, fallback); };
+  };
   return named_activation(node.op_type, reader("alpha"), reader("beta"));
 }
 
 Kernel selu(const Node& node) {
-  return [alpha = node.attr<float>("alpha"), gamma = node.attr<float>("gamma")](const Tensor& x) { return at::elu(x, alpha, gamma); };
+  return [alpha = node.attr<float>("alpha"), gamma = node.attr<float>("gamma")](const Tensor& x) {
+    return at::elu(x, alpha, gamma);
+  };
 }
 
 Kernel celu(const Node& node) {
@@ -32,7 +36,9 @@ Kernel swish(const Node& node) {
 }
 
 Kernel gelu_20(const Node& node) {
-  return [approximate = node.choice("approximate", {"none", "tanh"}) == 1](const Tensor& x) { return gelu(x, approximate); };
+  return [approximate = node.choice("approximate", {"none", "tanh"}) == 1](const Tensor& x) {
+    return gelu(x, approximate);
+  };
 }
 
 Kernel shrink(const Node& node) {
@@ -61,7 +67,8 @@ Tensor hardmax(const Tensor& x, int64_t axis) {
 auto over_axis(Tensor (*function)(const Tensor&, int64_t)) {
   return [function](const Node& node) -> Kernel {
     return [function, axis = node.attr<int64_t>("axis"), flattens = node.opset < 13](const Tensor& x) {
-      return flattens ? function(flatten_at(x, axis), 1).reshape(x.sizes()) : function(x, normalize_axis(axis, x.dim()));
+      return flattens ? function(flatten_at(x, axis), 1).reshape(x.sizes())
+                      : function(x, normalize_axis(axis, x.dim()));
     };
   };
 }
@@ -85,7 +92,8 @@ Activation named_activation(std::string name, const std::function<float(float)>&
   if (name == "elu") return [alpha = next_alpha(1)](const Tensor& x) { return at::elu(x, alpha); };
   if (name == "leakyrelu") return [alpha = next_alpha(0.01F)](const Tensor& x) { return at::leaky_relu(x, alpha); };
   if (name == "thresholdedrelu") return [alpha = next_alpha(1)](const Tensor& x) { return at::where(x > alpha, x, 0); };
-  if (name == "affine") return [alpha = next_alpha(1), beta = next_beta(0)](const Tensor& x) { return x * alpha + beta; };
+  if (name == "affine")
+    return [alpha = next_alpha(1), beta = next_beta(0)](const Tensor& x) { return x * alpha + beta; };
   if (name == "scaledtanh") {
     return [alpha = next_alpha(1), beta = next_beta(1)](const Tensor& x) { return at::tanh(x * beta) * alpha; };
   }
@@ -99,8 +107,8 @@ Activation named_activation(std::string name, const std::function<float(float)>&
 void add_activation_ops(Registry& ops) {
   constexpr Carry kHalf = Carry::kHalfAsFloat;
   // Affine, ParametricSoftplus and ScaledTanh are retired, as is ThresholdedRelu's form before opset 10.
-  for (const char* name : {"Affine", "Elu", "HardSigmoid", "LeakyRelu", "ParametricSoftplus", "Relu", "ScaledTanh", "Sigmoid",
-                           "Softplus", "Softsign", "ThresholdedRelu"}) {
+  for (const char* name : {"Affine", "Elu", "HardSigmoid", "LeakyRelu", "ParametricSoftplus", "Relu", "ScaledTanh",
+                           "Sigmoid", "Softplus", "Softsign", "ThresholdedRelu"}) {
     ops.add(name, 1, shared_activation).carry(kHalf).depends_on(Dependence::kInputs);
   }
   ops.add("Celu", 12, celu).carry(kHalf);

@@ -28,7 +28,9 @@ auto binary(Binary function) {
 }
 
 Kernel variadic(Binary function) {
-  return [function](const Tensors& inputs) { return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], function); };
+  return [function](const Tensors& inputs) {
+    return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], function);
+  };
 }
 
 // Integer arithmetic that ATen lacks for unsigned types, or traps on. The result has A's type, and wraps.
@@ -97,7 +99,8 @@ int64_t integer_power(int64_t base, int64_t exponent) {
 Tensor power(const Tensor& base, const Tensor& exponent) {
   const at::ScalarType dtype = base.scalar_type();
   if (exponent.scalar_type() == dtype && base.is_floating_point()) {
-    const bool squares = exponent.dim() == 0 && exponent.is_cpu() && !exponent.requires_grad() && to_double(exponent) == 2;
+    const bool squares =
+        exponent.dim() == 0 && exponent.is_cpu() && !exponent.requires_grad() && to_double(exponent) == 2;
     return squares ? base * base : at::pow(base, exponent);
   }
   const Tensor wide_exponent = exponent.to(at::kDouble);

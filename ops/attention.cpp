@@ -10,11 +10,13 @@ namespace {
 
 Tensor positions(int64_t count, const Tensor& like) { return at::arange(count, like.options().dtype(at::kLong)); }
 
-Tensor attention_bias(const Tensor& query, int64_t keys, int64_t past, bool causal, const OptionalTensor& mask, const OptionalTensor& lengths) {
+Tensor attention_bias(const Tensor& query, int64_t keys, int64_t past, bool causal, const OptionalTensor& mask,
+                      const OptionalTensor& lengths) {
   Tensor bias;
   const auto add = [&](const Tensor& more) { bias = bias.defined() ? bias + more : more; };
   if (mask) {
-    const Tensor additive = mask->scalar_type() == at::kBool ? mask_to_bias(*mask, query) : convert(*mask, query.scalar_type());
+    const Tensor additive =
+        mask->scalar_type() == at::kBool ? mask_to_bias(*mask, query) : convert(*mask, query.scalar_type());
     add(additive.dim() == 0 ? additive : pad_constant(additive, {0, keys - additive.size(-1)}, -kInfinity));
   }
   if (causal) add(mask_to_bias(positions(keys, query) <= positions(query.size(2), query).unsqueeze(1) + past, query));
@@ -24,7 +26,8 @@ Tensor attention_bias(const Tensor& query, int64_t keys, int64_t past, bool caus
 
 Kernel rotary_embedding(const Node& node) {
   return [interleaved = node.flag("interleaved"), heads = node.attr<int64_t>("num_heads", 0),
-          rotated = node.attr<int64_t>("rotary_embedding_dim")](const Tensor& x, const Tensor& cos, const Tensor& sin, const OptionalTensor& ids) {
+          rotated = node.attr<int64_t>("rotary_embedding_dim")](const Tensor& x, const Tensor& cos, const Tensor& sin,
+                                                                const OptionalTensor& ids) {
     require(x.dim() == 3 || x.dim() == 4, "the input must have rank 3 or 4");
     const Tensor split = x.dim() == 3 ? split_heads(x, heads) : x;
     const auto angles = [&](const Tensor& cache) {
@@ -39,7 +42,8 @@ Kernel rotary_embedding(const Node& node) {
 }  // namespace
 
 Tensor split_heads(const Tensor& x, int64_t heads) {
-  require(x.dim() == 3 && heads > 0 && x.size(2) % heads == 0, "the last of three axes must divide into {} heads", heads);
+  require(x.dim() == 3 && heads > 0 && x.size(2) % heads == 0, "the last of three axes must divide into {} heads",
+          heads);
   return x.unflatten(2, {heads, x.size(2) / heads}).transpose(1, 2);
 }
 
@@ -52,13 +56,16 @@ Tensor mask_to_bias(const Tensor& allowed, const Tensor& like, double blocked) {
 Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options) {
   const int64_t heads = query.size(1);
   require(key.size(1) > 0 && heads % key.size(1) == 0, "{} query heads cannot share {} key heads", heads, key.size(1));
-  const auto shared = [&](const Tensor& x) { return x.size(1) == heads ? x : x.repeat_interleave(heads / key.size(1), 1); };
+  const auto shared = [&](const Tensor& x) {
+    return x.size(1) == heads ? x : x.repeat_interleave(heads / key.size(1), 1);
+  };
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(3))));
   const Tensor scaled = ops::matmul(query * scale, shared(key).transpose(2, 3));
   const Tensor capped = options.softcap > 0 ? (scaled / options.softcap).tanh() * options.softcap : scaled;
   const Tensor biased = options.bias.defined() ? capped + options.bias : capped;
   // A softmax_precision below the type of the scores would only add error.
-  const at::ScalarType softmax_dtype = at::promote_types(options.softmax_dtype.value_or(at::kFloat), biased.scalar_type());
+  const at::ScalarType softmax_dtype =
+      at::promote_types(options.softmax_dtype.value_or(at::kFloat), biased.scalar_type());
   const Tensor weights = at::softmax(biased, -1, softmax_dtype).to(value.scalar_type());
   return {ops::matmul(weights, shared(value)), {scaled, capped, biased, weights}};
 }
@@ -71,8 +78,8 @@ Kernel attention_kernel(const Node& node, Attend core) {
                                .softmax_dtype = dtype_attr(node, "softmax_precision")};
   return [=, causal = node.flag("is_causal"), query_heads = node.attr<int64_t>("q_num_heads", 0),
           key_heads = node.attr<int64_t>("kv_num_heads", 0), shows_scores = node.has_output(3)](
-             const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& mask, const OptionalTensor& past_key,
-             const OptionalTensor& past_value, const OptionalTensor& lengths) {
+             const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& mask,
+             const OptionalTensor& past_key, const OptionalTensor& past_value, const OptionalTensor& lengths) {
     require(past_key.has_value() == past_value.has_value(), "past_key and past_value go together");
     const auto with_heads = [](const Tensor& x, int64_t heads) { return x.dim() == 3 ? split_heads(x, heads) : x; };
     const auto after = [](const OptionalTensor& past, const Tensor& x) { return past ? at::cat({*past, x}, 2) : x; };

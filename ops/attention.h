@@ -24,7 +24,8 @@ struct Attended {
 /// Scaled dot-product attention on [batch, heads, length, size]. Keys and values may have fewer heads.
 Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
 
-using Attend = Attended (*)(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options);
+using Attend = Attended (*)(const Tensor& query, const Tensor& key, const Tensor& value,
+                            const AttentionOptions& options);
 /// The standard Attention operator around a function that does what `attend` does.
 Kernel attention_kernel(const Node& node, Attend core);
 

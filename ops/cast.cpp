@@ -90,7 +90,9 @@ Kernel cast_to(const Node& node) {
 }
 
 Kernel cast_like(const Node& node) {
-  return [narrowing = narrowing_of(node)](const Value& x, const Value& like) { return cast(x, like.element_type(), narrowing); };
+  return [narrowing = narrowing_of(node)](const Value& x, const Value& like) {
+    return cast(x, like.element_type(), narrowing);
+  };
 }
 
 Kernel bit_cast(const Node& node) {

@@ -25,11 +25,14 @@ class Body {
  public:
   Body(const Node& node, std::string_view key, const Target& target, size_t inputs, size_t outputs)
       : captures_(node.captures), plan_(node.attr<Graph>(key), target), outline_(outline_of(node.attr<Graph>(key))) {
-    require(plan_.input_count() == inputs + captures_, "'{}' must take {} inputs, not {}", key, inputs, plan_.input_count() - captures_);
+    require(plan_.input_count() == inputs + captures_, "'{}' must take {} inputs, not {}", key, inputs,
+            plan_.input_count() - captures_);
     require(plan_.output_count() == outputs, "'{}' must give {} outputs, not {}", key, outputs, plan_.output_count());
   }
 
-  Values run(Values inputs, const Call& call) const { return plan_.run(with_captures(std::move(inputs), call), call.context()); }
+  Values run(Values inputs, const Call& call) const {
+    return plan_.run(with_captures(std::move(inputs), call), call.context());
+  }
 
   // What the outputs from `first` on would stack to, if the body never ran. ONNX's inference from the actual
   // inputs comes first, then what the file declares; a size that neither knows is 0.
@@ -44,7 +47,8 @@ class Body {
       shape.insert(shape.begin() + normalize_axis(axes.empty() ? 0 : axes[i - first], std::ssize(shape) + 1), 0);
       ElementType element = inferred[i].element != ElementType::kUndefined ? inferred[i].element : declared.element;
       if (element == ElementType::kUndefined) element = ElementType::kFloat;
-      stacks.push_back(element == ElementType::kString ? Value(Strings{shape, {}}) : at::empty(shape, call.context().options(dtype_of(element))));
+      stacks.push_back(element == ElementType::kString ? Value(Strings{shape, {}})
+                                                       : at::empty(shape, call.context().options(dtype_of(element))));
     }
     return stacks;
   }
@@ -79,9 +83,11 @@ Values in_iteration(Context& context, int64_t index, const Iteration& iteration)
 
 Kernel if_kernel(const Node& node, const Target& target) {
   const size_t outputs = node.outputs.size();
-  return [then_plan = Plan(node.attr<Graph>("then_branch"), target), else_plan = Plan(node.attr<Graph>("else_branch"), target), outputs](Call& call) {
+  return [then_plan = Plan(node.attr<Graph>("then_branch"), target),
+          else_plan = Plan(node.attr<Graph>("else_branch"), target), outputs](Call& call) {
     const Plan& branch = truth_of(call.input(0)) ? then_plan : else_plan;
-    require(branch.output_count() == outputs, "the branch must give {} outputs, not {}", outputs, branch.output_count());
+    require(branch.output_count() == outputs, "the branch must give {} outputs, not {}", outputs,
+            branch.output_count());
     Values captured;
     for (size_t i = 1; i < call.input_count(); ++i) captured.push_back(call.take(i));
     Values results = branch.run(std::move(captured), call.context());
@@ -108,9 +114,11 @@ class Slices {
 };
 
 // Returns the final states, then the scan outputs.
-Values scan(const Body& body, const ScanLayout& layout, Values states, const std::vector<Slices>& inputs, const Call& call) {
+Values scan(const Body& body, const ScanLayout& layout, Values states, const std::vector<Slices>& inputs,
+            const Call& call) {
   const int64_t length = inputs[0].size();
-  for (const Slices& input : inputs) require(input.size() == length, "the scan inputs have lengths {} and {}", length, input.size());
+  for (const Slices& input : inputs)
+    require(input.size() == length, "the scan inputs have lengths {} and {}", length, input.size());
   std::vector<Values> scanned(layout.output_axes.size());
   for (int64_t step = 0; step < length; ++step) {
     for (const Slices& input : inputs) states.push_back(input[step]);
@@ -121,7 +129,8 @@ Values scan(const Body& body, const ScanLayout& layout, Values states, const std
   if (length == 0) {
     Values arguments = states;
     for (const Slices& input : inputs) arguments.push_back(input.placeholder());
-    std::ranges::move(body.stacks_of_nothing(std::move(arguments), call, layout.states, layout.output_axes), std::back_inserter(states));
+    std::ranges::move(body.stacks_of_nothing(std::move(arguments), call, layout.states, layout.output_axes),
+                      std::back_inserter(states));
     return states;
   }
   for (size_t i = 0; i < scanned.size(); ++i) {
@@ -140,22 +149,28 @@ Kernel scan_8(const Node& node, const Target& target) {
   const ScanLayout layout(node);
   return [layout, body = scan_body(node, target, layout)](Call& call) {
     std::vector<Slices> batches;
-    for (size_t i = 0; i < layout.states + layout.input_axes.size(); ++i) batches.emplace_back(call.input(1 + i), 0, false);
+    for (size_t i = 0; i < layout.states + layout.input_axes.size(); ++i)
+      batches.emplace_back(call.input(1 + i), 0, false);
     const Ints lengths = call.input(0).is_none() ? Ints{} : to_ints(call.input(0).tensor());
-    require(lengths.empty() || std::ssize(lengths) == batches[0].size(), "sequence_lens needs one length for each batch item");
+    require(lengths.empty() || std::ssize(lengths) == batches[0].size(),
+            "sequence_lens needs one length for each batch item");
     std::vector<Values> results(call.output_count());
     for (int64_t item = 0; item < batches[0].size(); ++item) {
       Values states;
       std::vector<Slices> inputs;
       for (size_t i = 0; i < layout.states; ++i) states.push_back(batches[i][item]);
-      for (const int64_t reversed : layout.input_reversed) inputs.emplace_back(batches[layout.states + inputs.size()][item], 0, reversed != 0);
+      for (const int64_t reversed : layout.input_reversed)
+        inputs.emplace_back(batches[layout.states + inputs.size()][item], 0, reversed != 0);
       const int64_t full = inputs[0].size();
       const int64_t length = lengths.empty() ? full : lengths[static_cast<size_t>(item)];
       require(length >= 0 && length <= full, "length {} is out of range", length);
       for (Slices& input : inputs) input.truncate(length);
       const Values outputs = scan(body, layout, std::move(states), inputs, call);
-      const auto pad = [&](const Tensor& x) { return pad_constant(x.movedim(0, -1), {0, full - length}).movedim(-1, 0); };
-      for (size_t i = 0; i < results.size(); ++i) results[i].push_back(i < layout.states ? outputs[i] : carried(Carry::kBits, outputs[i], pad));
+      const auto pad = [&](const Tensor& x) {
+        return pad_constant(x.movedim(0, -1), {0, full - length}).movedim(-1, 0);
+      };
+      for (size_t i = 0; i < results.size(); ++i)
+        results[i].push_back(i < layout.states ? outputs[i] : carried(Carry::kBits, outputs[i], pad));
     }
     for (size_t i = 0; i < results.size(); ++i) call.set(i, concatenate(results[i], 0, true));
   };
@@ -173,7 +188,8 @@ Kernel sequence_map(const Node& node, const Target& target) {
         require(argument.sequence().items.size() == length, "the sequences differ in length");
         argument = Value(argument.sequence().items[item]);
       }
-      Values outputs = in_iteration(call.context(), static_cast<int64_t>(item), [&] { return body.run(std::move(arguments), call); });
+      Values outputs = in_iteration(call.context(), static_cast<int64_t>(item),
+                                    [&] { return body.run(std::move(arguments), call); });
       for (size_t i = 0; i < results.size(); ++i) results[i].items.push_back(std::move(outputs[i]));
     }
     for (size_t i = 0; i < results.size(); ++i) call.set(i, std::move(results[i]));
@@ -215,7 +231,8 @@ Kernel scan_kernel(const Node& node, const Target& target) {
 Kernel loop_kernel(const Node& node, const Target& target) {
   const size_t given = node.inputs.size() - node.captures;
   const size_t states = std::max<size_t>(given, 2) - 2;
-  const size_t outputs = std::max({node.outputs.size(), states, std::max<size_t>(node.attr<Graph>("body").outputs.size(), 1) - 1});
+  const size_t outputs =
+      std::max({node.outputs.size(), states, std::max<size_t>(node.attr<Graph>("body").outputs.size(), 1) - 1});
   return [=, body = Body(node, "body", target, 2 + states, 1 + outputs), has_limit = given > 0 && node.has_input(0),
           has_condition = given > 1 && node.has_input(1)](Call& call) {
     const int64_t limit = has_limit ? to_int(call.input(0).tensor()) : INT64_MAX;
@@ -232,9 +249,11 @@ Kernel loop_kernel(const Node& node, const Target& target) {
       results.insert(results.begin(), int_scalar(trips + 1));
       carried_values = std::move(results);
     }
-    const Values nothing = trips == 0 && !scanned.empty() ? body.stacks_of_nothing(carried_values, call, 1 + states, {}) : Values{};
+    const Values nothing =
+        trips == 0 && !scanned.empty() ? body.stacks_of_nothing(carried_values, call, 1 + states, {}) : Values{};
     for (size_t i = 0; i < states; ++i) call.set(i, std::move(carried_values[2 + i]));
-    for (size_t i = 0; i < scanned.size(); ++i) call.set(states + i, trips == 0 ? nothing[i] : concatenate(scanned[i], 0, true));
+    for (size_t i = 0; i < scanned.size(); ++i)
+      call.set(states + i, trips == 0 ? nothing[i] : concatenate(scanned[i], 0, true));
   };
 }
 

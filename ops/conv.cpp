@@ -8,9 +8,11 @@ namespace {
 constexpr size_t kAtenAxes = 3;
 
 // Without padding. Axes beyond ATen's three are folded into the batch, one tap at a time.
-Tensor slide(const Tensor& x, const Tensor& weights, at::IntArrayRef strides, at::IntArrayRef dilations, int64_t groups, bool transposed) {
+Tensor slide(const Tensor& x, const Tensor& weights, at::IntArrayRef strides, at::IntArrayRef dilations, int64_t groups,
+             bool transposed) {
   const Ints none(strides.size());
-  if (strides.size() <= kAtenAxes) return at::convolution(x, weights, {}, strides, none, dilations, transposed, none, groups);
+  if (strides.size() <= kAtenAxes)
+    return at::convolution(x, weights, {}, strides, none, dilations, transposed, none, groups);
   const int64_t reach = (weights.size(2) - 1) * dilations[0];
   const int64_t steps = transposed ? x.size(2) : (x.size(2) - reach - 1) / strides[0] + 1;
   Tensor total;
@@ -45,7 +47,9 @@ Kernel conv_transpose(const Node& node) {
 }
 
 Kernel col2im(const Node& node) {
-  return [window = Window(node)](const Tensor& columns, const Ints& image, const Ints& block) {
+  return [window = Window(node)](const Value& input, const Ints& image, const Ints& block) {
+    const Carrier carrier(Carry::kBits | Carry::kHalfAsFloat, {&input, 1});
+    const Tensor columns = carrier.encode(input);
     const Geometry g = window.over(image_shape(1, 1, image), block);
     const int64_t taps = element_count(block);
     require(columns.dim() == 3 && columns.size(1) % taps == 0 && columns.size(2) == element_count(g.output),
@@ -59,12 +63,14 @@ Kernel col2im(const Node& node) {
       target = flatten_at(spread(target) * image[i] + position, 2);
       inside = flatten_at(spread(inside) & (position >= 0) & (position < image[i]), 2);
     }
+    require(!input.is_strings() || (target.masked_select(inside).bincount() <= 1).all().item<bool>(),
+            "blocks of strings cannot overlap");
     const int64_t pixels = element_count(image);
     const int64_t channels = columns.size(1) / taps;
     const Tensor sums = at::zeros({columns.size(0), channels, pixels + 1}, columns.options())
                             .index_add(2, at::where(inside, target, pixels).flatten().to(columns.device()),
                                        columns.reshape({columns.size(0), channels, target.numel()}));
-    return sums.narrow(2, 0, pixels).reshape(image_shape(columns.size(0), channels, image));
+    return carrier.decode(sums.narrow(2, 0, pixels).reshape(image_shape(columns.size(0), channels, image)));
   };
 }
 
@@ -76,7 +82,8 @@ Convolution::Convolution(const Node& node) : window(node), groups(node.attr<int6
 
 Geometry Convolution::geometry(at::IntArrayRef input, at::IntArrayRef weights) const {
   require(input.size() >= 3 && weights.size() == input.size(), "the input and the weights need one rank, of 3 or more");
-  require(input[1] == weights[1] * groups, "the input has {} channels, but the weights take {}", input[1], weights[1] * groups);
+  require(input[1] == weights[1] * groups, "the input has {} channels, but the weights take {}", input[1],
+          weights[1] * groups);
   require(weights[0] % groups == 0, "{} output channels do not divide into {} groups", weights[0], groups);
   return window.over(input, weights.slice(2));
 }
@@ -115,7 +122,7 @@ Tensor Convolution::transposed(const Tensor& x, const Tensor& weights, const Opt
 }
 
 void add_conv_ops(Registry& ops) {
-  ops.add("Col2Im", 18, col2im).carry(Carry::kBits | Carry::kHalfAsFloat);
+  ops.add("Col2Im", 18, col2im);
   ops.add("Conv", 1, conv).carry(Carry::kHalfAsFloat);
   ops.add("ConvTranspose", 1, conv_transpose).carry(Carry::kHalfAsFloat);
 }

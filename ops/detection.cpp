@@ -32,9 +32,11 @@ struct Box {
 };
 
 Kernel non_max_suppression(const Node& node) {
-  return [by_centre = node.flag("center_point_box")](const Tensor& boxes, const Tensor& scores, std::optional<int64_t> most,
-                                                     std::optional<double> overlap, std::optional<double> lowest_score) {
-    require(boxes.dim() == 3 && scores.dim() == 3 && boxes.size(2) == 4 && boxes.size(0) == scores.size(0) && boxes.size(1) == scores.size(2),
+  return [by_centre = node.flag("center_point_box")](const Tensor& boxes, const Tensor& scores,
+                                                     std::optional<int64_t> most, std::optional<double> overlap,
+                                                     std::optional<double> lowest_score) {
+    require(boxes.dim() == 3 && scores.dim() == 3 && boxes.size(2) == 4 && boxes.size(0) == scores.size(0) &&
+                boxes.size(1) == scores.size(2),
             "boxes must be [batch, n, 4], and scores [batch, classes, n]");
     const Tensor host_boxes = boxes.to(at::kCPU, at::kFloat).contiguous();
     const Tensor host_scores = scores.to(at::kCPU, at::kFloat).contiguous();
@@ -44,13 +46,16 @@ Kernel non_max_suppression(const Node& node) {
       const int64_t batch = row / scores.size(1);
       const float* score = host_scores.const_data_ptr<float>() + row * count;
       Ints candidates = axis_range(0, count);
-      std::erase_if(candidates, [&](int64_t i) { return std::isnan(score[i]) || (lowest_score && score[i] <= *lowest_score); });
+      std::erase_if(candidates,
+                    [&](int64_t i) { return std::isnan(score[i]) || (lowest_score && score[i] <= *lowest_score); });
       std::ranges::stable_sort(candidates, std::greater{}, [&](int64_t i) { return score[i]; });
       std::vector<Box> kept;
       for (const int64_t i : candidates) {
         if (std::ssize(kept) >= most.value_or(0)) break;
         const Box box(host_boxes.const_data_ptr<float>() + (batch * count + i) * 4, by_centre);
-        if (std::ranges::any_of(kept, [&](const Box& other) { return box.intersection_over_union(other) > overlap.value_or(0); })) continue;
+        if (std::ranges::any_of(
+                kept, [&](const Box& other) { return box.intersection_over_union(other) > overlap.value_or(0); }))
+          continue;
         kept.push_back(box);
         selected.insert(selected.end(), {batch, row % scores.size(1), i});
       }
@@ -68,7 +73,8 @@ struct BinTaps {
   BinTaps(double start, double length, int64_t bins, int64_t sampling_ratio, int64_t size) {
     const double bin = length / static_cast<double>(bins);
     require(std::abs(start) < 1e9 && std::abs(length) < 1e7, "a region is out of range");
-    samples = sampling_ratio > 0 ? sampling_ratio : std::max<int64_t>(static_cast<int64_t>(std::ceil(static_cast<float>(bin))), 0);
+    samples = sampling_ratio > 0 ? sampling_ratio
+                                 : std::max<int64_t>(static_cast<int64_t>(std::ceil(static_cast<float>(bin))), 0);
     for (int64_t i = 0; i < bins * samples; ++i) {
       const double at = start + (static_cast<double>(i) + 0.5) * bin / static_cast<double>(samples);
       const double inside = at < -1 || at > static_cast<double>(size) ? 0 : 1;
@@ -81,25 +87,29 @@ struct BinTaps {
   }
 
   Tensor weigh(const Tensor& x, int64_t axis) const {
-    return x.index_select(axis, int_tensor(sources).to(x.device())) * along_axis(double_tensor(weights).to(x.options()), axis, x.dim());
+    return x.index_select(axis, int_tensor(sources).to(x.device())) *
+           along_axis(double_tensor(weights).to(x.options()), axis, x.dim());
   }
 };
 
 Kernel roi_align(const Node& node) {
-  const bool half_pixel = node.opset >= 16 && node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
+  const bool half_pixel =
+      node.opset >= 16 && node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
   const auto height = node.attr<int64_t>("output_height");
   const auto width = node.attr<int64_t>("output_width");
   require(height > 0 && width > 0, "the output size must be positive");
   return [=, takes_max = node.choice("mode", {"avg", "max"}) == 1, ratio = node.attr<int64_t>("sampling_ratio"),
           scale = node.attr<float>("spatial_scale")](const Tensor& x, const Tensor& rois, const Tensor& batch_indices) {
-    require(x.dim() == 4 && rois.sizes() == at::IntArrayRef({batch_indices.numel(), 4}), "X must have rank 4, and rois be [n, 4]");
+    require(x.dim() == 4 && rois.sizes() == at::IntArrayRef({batch_indices.numel(), 4}),
+            "X must have rank 4, and rois be [n, 4]");
     const Doubles corners = to_doubles(rois);
     const Ints images = to_ints(wrap_indices(batch_indices, x.size(0)));
     Tensor y = at::zeros({rois.size(0), x.size(1), height, width}, x.options());
     for (size_t i = 0; i < images.size() && x.numel() > 0; ++i) {
       const auto taps = [&](size_t first, int64_t bins, int64_t size) {
         const double length = (corners[4 * i + first + 2] - corners[4 * i + first]) * scale;
-        return BinTaps(corners[4 * i + first] * scale - (half_pixel ? 0.5 : 0), half_pixel ? length : std::max(length, 1.0), bins, ratio, size);
+        return BinTaps(corners[4 * i + first] * scale - (half_pixel ? 0.5 : 0),
+                       half_pixel ? length : std::max(length, 1.0), bins, ratio, size);
       };
       const BinTaps rows = taps(1, height, x.size(2));
       const BinTaps columns = taps(0, width, x.size(3));
@@ -123,12 +133,15 @@ Kernel max_roi_pool(const Node& node) {
     Tensor y = at::zeros({rois.size(0), x.size(1), bins[0], bins[1]}, x.options());
     for (int64_t i = 0; i < rois.size(0); ++i) {
       const Doubles roi = to_doubles(rois[i]);
-      require(std::ranges::all_of(roi, [&](double number) { return std::abs(number * scale) < 1e9; }), "a region is out of range");
+      require(std::ranges::all_of(roi, [&](double number) { return std::abs(number * scale) < 1e9; }),
+              "a region is out of range");
       require(roi[0] >= 0 && roi[0] < static_cast<double>(x.size(0)), "batch index {} is out of range", roi[0]);
       const auto bin = [&](const Tensor& image, int64_t axis, size_t first, int64_t index, int64_t count) {
         const int64_t start = std::llround(static_cast<float>(roi[first]) * scale);
-        const int64_t length = std::max<int64_t>(std::llround(static_cast<float>(roi[first + 2]) * scale) - start + 1, 1);
-        return image.slice(axis, std::max<int64_t>(start + index * length / count, 0), std::max<int64_t>(start + ceil_div((index + 1) * length, count), 0));
+        const int64_t length =
+            std::max<int64_t>(std::llround(static_cast<float>(roi[first + 2]) * scale) - start + 1, 1);
+        return image.slice(axis, std::max<int64_t>(start + index * length / count, 0),
+                           std::max<int64_t>(start + ceil_div((index + 1) * length, count), 0));
       };
       for (int64_t row = 0; row < bins[0]; ++row) {
         for (int64_t column = 0; column < bins[1]; ++column) {

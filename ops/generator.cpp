@@ -30,7 +30,8 @@ Kernel constant_of_shape(const Node& node) {
   require(element_count(fill.shape()) == 1, "attribute 'value' must have one element");
   return [fill](const Ints& shape, Context& context) {
     element_count(shape);
-    return carried(Carry::kBits, fill, [&](const Tensor& x) { return x.to(context.device).reshape({}).expand(shape).contiguous(); });
+    return carried(Carry::kBits, fill,
+                   [&](const Tensor& x) { return x.to(context.device).reshape({}).expand(shape).contiguous(); });
   };
 }
 
@@ -66,7 +67,8 @@ Tensor range(const Tensor& start, const Tensor& limit, const Tensor& delta, Cont
 }
 
 Kernel one_hot(const Node& node) {
-  return [axis = node.attr<int64_t>("axis"), wraps = node.opset >= 11](const Tensor& indices, int64_t depth, const Tensor& values) {
+  return [axis = node.attr<int64_t>("axis"), wraps = node.opset >= 11](const Tensor& indices, int64_t depth,
+                                                                       const Tensor& values) {
     require(depth >= 0 && values.numel() == 2, "depth must not be negative, and values must have two elements");
     const int64_t position = normalize_axis(axis, indices.dim() + 1);
     Tensor hot = convert(indices, at::kLong).unsqueeze(position);

@@ -1,57 +1,27 @@
-// ImageDecoder, on libvips.
-#include <vips/vips.h>
-
-#include <algorithm>
-#include <array>
-#include <mutex>
+// ImageDecoder.
+#include <dlfcn.h>
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "ops/image_codec/codec.h"
 
 namespace rushlight::ops {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr int64_t kMaxPixels = int64_t{1} << 28;
-
-struct Format {
-  std::string_view signature;
-  const char* loader;
-};
-
-// The formats that the standard lists. libvips would otherwise also open PDF, SVG and dozens more.
-constexpr auto kFormats = std::to_array<Format>({
-    {"\xFF\xD8\xFF"sv, "jpegload_buffer"}, {"\x89PNG"sv, "pngload_buffer"},        {"BM"sv, "magickload_buffer"},
-    {"II*\0"sv, "tiffload_buffer"},        {"MM\0*"sv, "tiffload_buffer"},         {"RIFF"sv, "webpload_buffer"},
-    {"\0\0\0\x0CjP"sv, "jp2kload_buffer"}, {"\xFF\x4F\xFF\x51"sv, "jp2kload_buffer"}, {"P1"sv, "ppmload_buffer"},
-    {"P2"sv, "ppmload_buffer"},            {"P3"sv, "ppmload_buffer"},             {"P4"sv, "ppmload_buffer"},
-    {"P5"sv, "ppmload_buffer"},            {"P6"sv, "ppmload_buffer"},
-});
-
-template <class T, void (*kRelease)(void*)>
-using Owned = std::unique_ptr<T, decltype([](T* object) { kRelease(object); })>;
-using Image = Owned<VipsImage, g_object_unref>;
-
 // [height, width, 3] in RGB order; undefined if the bytes are no image in one of the formats.
 Tensor decode_rgb(std::string_view bytes) {
-  static std::once_flag started;
-  std::call_once(started, [] { require(VIPS_INIT("rushlight") == 0, "libvips did not start"); });
-  const auto* format = std::ranges::find_if(kFormats, [&](const Format& known) { return bytes.starts_with(known.signature); });
-  if (format == kFormats.end()) return {};
-  // libvips caches operations, and so may hold the bytes after this call.
-  VipsBlob* blob = vips_blob_copy(bytes.data(), bytes.size());
-  VipsImage* result = nullptr;
-  vips_call(format->loader, blob, &result, "fail_on", VIPS_FAIL_ON_TRUNCATED, nullptr);
-  vips_area_unref(VIPS_AREA(blob));
-  const Image loaded(std::exchange(result, nullptr));
-  if (loaded && int64_t{loaded->Xsize} * loaded->Ysize <= kMaxPixels) vips_colourspace(loaded.get(), &result, VIPS_INTERPRETATION_sRGB, nullptr);
-  const Image colour(result);
-  size_t size = 0;
-  const Owned<void, g_free> pixels(colour && colour->BandFmt == VIPS_FORMAT_UCHAR ? vips_image_write_to_memory(colour.get(), &size) : nullptr);
-  vips_error_clear();
-  if (!pixels) return {};
-  return at::from_blob(pixels.get(), {colour->Ysize, colour->Xsize, colour->Bands}, at::kByte).narrow(2, 0, 3).clone(at::MemoryFormat::Contiguous);
+  static const auto kDecode = [] {
+    void* module = dlopen(RUSHLIGHT_IMAGE_CODEC, RTLD_NOW);
+    if (!module) fail("cannot load the image decoder: {}", dlerror());
+    return reinterpret_cast<decltype(&rushlight_decode_image)>(dlsym(module, "rushlight_decode_image"));
+  }();
+  Tensor rgb;
+  const auto take = [](void* result, const uint8_t* pixels, int64_t height, int64_t width, int64_t channels) {
+    const Tensor all = at::from_blob(const_cast<uint8_t*>(pixels), {height, width, channels}, at::kByte);
+    *static_cast<Tensor*>(result) = all.narrow(2, 0, 3).clone(at::MemoryFormat::Contiguous);
+  };
+  kDecode(bytes.data(), bytes.size(), take, &rgb);
+  return rgb;
 }
 
 Kernel image_decoder(const Node& node) {

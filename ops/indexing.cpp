@@ -20,19 +20,22 @@ Tensor slice_axis(const Tensor& x, int64_t axis, int64_t start, int64_t end, int
   return count <= 0 ? x.narrow(axis, 0, 0) : x.slice(axis, first + (count - 1) * step, first + 1, -step).flip(axis);
 }
 
-Tensor slice(const Tensor& x, const Ints& starts, const Ints& ends, const std::optional<Ints>& axes, const std::optional<Ints>& steps) {
+Tensor slice(const Tensor& x, const Ints& starts, const Ints& ends, const std::optional<Ints>& axes,
+             const std::optional<Ints>& steps) {
   const Ints sliced = normalize_axes(axes && !axes->empty() ? *axes : axis_range(0, std::ssize(starts)), x.dim());
   const bool has_steps = steps && !steps->empty();
-  require(ends.size() == starts.size() && sliced.size() == starts.size() && (!has_steps || steps->size() == starts.size()),
-          "starts, ends, axes and steps must have the same length");
+  require(
+      ends.size() == starts.size() && sliced.size() == starts.size() && (!has_steps || steps->size() == starts.size()),
+      "starts, ends, axes and steps must have the same length");
   Tensor result = x;
-  for (size_t i = 0; i < starts.size(); ++i) result = slice_axis(result, sliced[i], starts[i], ends[i], has_steps ? (*steps)[i] : 1);
+  for (size_t i = 0; i < starts.size(); ++i)
+    result = slice_axis(result, sliced[i], starts[i], ends[i], has_steps ? (*steps)[i] : 1);
   return result;
 }
 
 Kernel slice_1(const Node& node) {
-  return [starts = node.attr<Ints>("starts"), ends = node.attr<Ints>("ends"), axes = node.optional_attr<Ints>("axes")](
-             const Tensor& x) { return slice(x, starts, ends, axes, {}); };
+  return [starts = node.attr<Ints>("starts"), ends = node.attr<Ints>("ends"),
+          axes = node.optional_attr<Ints>("axes")](const Tensor& x) { return slice(x, starts, ends, axes, {}); };
 }
 
 Kernel gather(const Node& node) {
@@ -66,9 +69,11 @@ struct Rows {
     selected_shape = indices.sizes().slice(0, indices.sizes().size() - 1).vec();
     index = at::zeros(selected_shape, indices.options().dtype(at::kLong));
     for (int64_t axis = 0; axis < indexed_axes; ++axis) {
-      require(axis >= batch_axes || indices.size(axis) == x.size(axis), "batch axis {} differs between the inputs", axis);
-      index = index * x.size(axis) + (axis < batch_axes ? along_axis(at::arange(x.size(axis), index.options()), axis, index.dim())
-                                                        : wrap_indices(indices.select(-1, axis - batch_axes), x.size(axis)));
+      require(axis >= batch_axes || indices.size(axis) == x.size(axis), "batch axis {} differs between the inputs",
+              axis);
+      index = index * x.size(axis) + (axis < batch_axes
+                                          ? along_axis(at::arange(x.size(axis), index.options()), axis, index.dim())
+                                          : wrap_indices(indices.select(-1, axis - batch_axes), x.size(axis)));
     }
     index = index.reshape({-1});
     data = flatten_at(x, indexed_axes);
@@ -90,7 +95,8 @@ struct Reduction {
 
   explicit Reduction(const Node& node) {
     static constexpr std::array kAtenNames{static_cast<const char*>(nullptr), "sum", "prod", "amax", "amin"};
-    const size_t choice = node.attributes.contains("reduction") ? node.choice("reduction", {"none", "add", "mul", "max", "min"}) : 0;
+    const size_t choice =
+        node.attributes.contains("reduction") ? node.choice("reduction", {"none", "add", "mul", "max", "min"}) : 0;
     aten_name = kAtenNames[choice];
     if (choice > 0) carry = (choice > 2 ? Carry::kOrder : Carry::kBits) | Carry::kHalfAsFloat;
   }
@@ -102,8 +108,10 @@ struct Reduction {
 
 Kernel scatter_elements(const Node& node) {
   const Reduction reduction(node);
-  const auto kernel = [reduction, axis = node.attr<int64_t>("axis")](const Tensor& x, const Tensor& indices, const Tensor& updates) {
-    require(indices.dim() == x.dim() && indices.sizes() == updates.sizes(), "indices and updates need one shape, of the data's rank");
+  const auto kernel = [reduction, axis = node.attr<int64_t>("axis")](const Tensor& x, const Tensor& indices,
+                                                                     const Tensor& updates) {
+    require(indices.dim() == x.dim() && indices.sizes() == updates.sizes(),
+            "indices and updates need one shape, of the data's rank");
     return reduction.scatter(x, axis, wrap_indices(indices, x.size(normalize_axis(axis, x.dim()))), updates);
   };
   return with_carrier(kernel, node, reduction.carry, 0);
@@ -115,7 +123,8 @@ Kernel scatter_nd(const Node& node) {
     const Rows rows(x, indices, 0);
     if (updates.sizes() != rows.selected_shape) fail("updates must have the shape {}", describe(rows.selected_shape));
     const Tensor update_rows = updates.reshape({rows.index.numel(), rows.data.size(1)});
-    return reduction.scatter(rows.data, 0, rows.index.unsqueeze(1).expand_as(update_rows), update_rows).reshape(x.sizes());
+    return reduction.scatter(rows.data, 0, rows.index.unsqueeze(1).expand_as(update_rows), update_rows)
+        .reshape(x.sizes());
   };
   return with_carrier(kernel, node, reduction.carry, 0);
 }
@@ -125,7 +134,8 @@ Kernel tensor_scatter(const Node& node) {
              const Tensor& cache, const Tensor& update, const OptionalTensor& offsets) {
     const int64_t position = normalize_axis(axis, cache.dim());
     require(position != 0 && update.dim() == cache.dim(), "axis cannot be the batch axis, and the ranks must agree");
-    Tensor index = along_axis(at::arange(update.size(position), cache.options().dtype(at::kLong)), position, cache.dim());
+    Tensor index =
+        along_axis(at::arange(update.size(position), cache.options().dtype(at::kLong)), position, cache.dim());
     if (offsets) index = index + along_axis(*offsets, 0, cache.dim());
     if (circular) index = index.remainder(std::max<int64_t>(cache.size(position), 1));
     return cache.scatter(position, index.expand_as(update), update);
@@ -137,8 +147,10 @@ Kernel reverse_sequence(const Node& node) {
   const auto time_axis = node.attr<int64_t>("time_axis");
   require(batch_axis + time_axis == 1 && batch_axis * time_axis == 0, "batch_axis and time_axis must be 0 and 1");
   return [=](const Tensor& x, const Ints& lengths) {
-    require(x.dim() >= 2 && std::ssize(lengths) == x.size(batch_axis), "sequence_lens needs one length for each batch item");
-    for (const int64_t length : lengths) require(length >= 0 && length <= x.size(time_axis), "length {} is out of range", length);
+    require(x.dim() >= 2 && std::ssize(lengths) == x.size(batch_axis),
+            "sequence_lens needs one length for each batch item");
+    for (const int64_t length : lengths)
+      require(length >= 0 && length <= x.size(time_axis), "length {} is out of range", length);
     const Tensor ends = along_axis(int_tensor(lengths).to(x.device()), batch_axis, x.dim());
     const Tensor time = along_axis(at::arange(x.size(time_axis), ends.options()), time_axis, x.dim());
     return x.gather(time_axis, at::where(time < ends, ends - 1 - time, time).expand_as(x));

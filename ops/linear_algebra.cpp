@@ -12,7 +12,8 @@ Tensor scaled(const Tensor& x, float factor) {
   if (factor == 1) return x;
   if (!is_integer(x.scalar_type())) return x * factor;
   const bool is_whole = std::trunc(factor) == factor && std::abs(factor) < 0x1p31F;
-  return is_whole ? carried(Carry::kBits, x, [&](const Tensor& bits) { return bits * static_cast<int64_t>(factor); }).tensor()
+  return is_whole ? carried(Carry::kBits, x, [&](const Tensor& bits) { return bits * static_cast<int64_t>(factor); })
+                        .tensor()
                   : x.to(at::kDouble) * factor;
 }
 
@@ -46,7 +47,8 @@ Kernel gemm(const Node& node) {
     const Tensor product = scaled(bits.decode(ops::matmul(left, bits.encode(transpose_b ? b.t() : b))).tensor(), alpha);
     if (!c || beta == 0) return convert(product, dtype);
     const Tensor bias = scaled(*c, beta).expand_as(product);
-    if (product.scalar_type() == dtype && bias.scalar_type() == dtype) return bits.decode(bits.encode(product) + bits.encode(bias)).tensor();
+    if (product.scalar_type() == dtype && bias.scalar_type() == dtype)
+      return bits.decode(bits.encode(product) + bits.encode(bias)).tensor();
     return convert(product.to(at::kDouble) + bias.to(at::kDouble), dtype);
   };
 }

@@ -14,14 +14,15 @@ std::pair<Tensor, Tensor> moments(const Tensor& x, at::IntArrayRef axes) {
 }
 
 Tensor per_channel(const Tensor& parameter, const Tensor& x) {
-  require(x.dim() >= 2 && parameter.numel() == x.size(1), "a parameter has {} elements, not one for each channel", parameter.numel());
+  require(x.dim() >= 2 && parameter.numel() == x.size(1), "a parameter has {} elements, not one for each channel",
+          parameter.numel());
   return along_axis(parameter.to(x.scalar_type()), 1, x.dim());
 }
 
 Kernel layer_normalization(const Node& node) {
   return [axis = node.attr<int64_t>("axis", -1), epsilon = node.attr("epsilon", 1e-5F),
-          stash = dtype_attr(node, "stash_type").value_or(at::kFloat)](const Tensor& x, const Tensor& scale, const OptionalTensor& bias,
-                                                                       Context& context) {
+          stash = dtype_attr(node, "stash_type").value_or(at::kFloat)](const Tensor& x, const Tensor& scale,
+                                                                       const OptionalTensor& bias, Context& context) {
     const Normalized result = layer_normalize(x, axis, epsilon, true, scale, bias);
     const at::ScalarType statistics = context.precision == Precision::kFloat64 ? at::kDouble : stash;
     return std::tuple(result.y, result.mean.to(statistics), result.inverse_deviation.to(statistics));
@@ -29,9 +30,8 @@ Kernel layer_normalization(const Node& node) {
 }
 
 Kernel rms_normalization(const Node& node) {
-  return [axis = node.attr<int64_t>("axis"), epsilon = node.attr<float>("epsilon")](const Tensor& x, const Tensor& scale) {
-    return layer_normalize(x, axis, epsilon, false, scale).y;
-  };
+  return [axis = node.attr<int64_t>("axis"), epsilon = node.attr<float>("epsilon")](
+             const Tensor& x, const Tensor& scale) { return layer_normalize(x, axis, epsilon, false, scale).y; };
 }
 
 Kernel batch_normalization(const Node& node) {
@@ -40,20 +40,25 @@ Kernel batch_normalization(const Node& node) {
   return [training, epsilon = node.attr<float>("epsilon"), momentum = node.attr<float>("momentum"),
           spatial = node.attr<int64_t>("spatial", 1) != 0](const Tensor& input, const Tensor& scale, const Tensor& bias,
                                                            const Tensor& given_mean, const Tensor& given_variance) {
+    require(input.dim() > 0, "the input must have rank 1 or more");
     const Tensor x = at_least_float(input.dim() == 1 ? input.unsqueeze(1) : input);
     const bool by_channel = spatial || scale.dim() == 1;
-    const auto spread = [&](const Tensor& parameter) { return by_channel ? per_channel(parameter, x) : parameter.to(x.scalar_type()); };
+    const auto spread = [&](const Tensor& parameter) {
+      return by_channel ? per_channel(parameter, x) : parameter.to(x.scalar_type());
+    };
     Ints axes = by_channel ? axis_range(1, x.dim()) : Ints{0};
     axes[0] = 0;
     const auto [mean, variance] = training ? moments(x, axes) : std::pair(spread(given_mean), spread(given_variance));
     const Tensor y = at::addcmul(spread(bias), x - mean, spread(scale) / (variance + epsilon).sqrt());
-    const auto like = [](const Tensor& statistic, const Tensor& given) { return statistic.reshape(given.sizes()).to(given.scalar_type()); };
+    const auto like = [](const Tensor& statistic, const Tensor& given) {
+      return statistic.reshape(given.sizes()).to(given.scalar_type());
+    };
     if (!training) return std::tuple(like(y, input), given_mean, given_variance, given_mean, given_variance);
     const auto running = [&](const Tensor& given, const Tensor& current) {
       return like(spread(given) * momentum + current * (1 - momentum), given);
     };
-    return std::tuple(like(y, input), running(given_mean, mean), running(given_variance, variance), like(mean, given_mean),
-                      like(variance, given_variance));
+    return std::tuple(like(y, input), running(given_mean, mean), running(given_variance, variance),
+                      like(mean, given_mean), like(variance, given_variance));
   };
 }
 
@@ -76,7 +81,8 @@ Kernel group_normalization(const Node& node) {
     require(x.dim() >= 2, "the input must have rank 2 or more");
     const Tensor y = normalize_groups(x, groups, epsilon);
     const auto spread = [&](const Tensor& parameter) {
-      return per_channel(by_group && parameter.numel() == groups ? parameter.repeat_interleave(x.size(1) / groups) : parameter, x);
+      return per_channel(
+          by_group && parameter.numel() == groups ? parameter.repeat_interleave(x.size(1) / groups) : parameter, x);
     };
     return at::addcmul(spread(bias), y, spread(scale));
   };
@@ -94,14 +100,16 @@ Kernel lp_normalization(const Node& node) {
 Kernel local_response_normalization(const Node& node) {
   const auto size = node.attr<int64_t>("size");
   require(size > 0 && size < INT32_MAX, "size {} is out of range", size);
-  return [size, alpha = node.attr<float>("alpha"), beta = node.attr<float>("beta"), bias = node.attr<float>("bias")](const Tensor& x) {
+  return [size, alpha = node.attr<float>("alpha"), beta = node.attr<float>("beta"),
+          bias = node.attr<float>("bias")](const Tensor& x) {
     require(x.dim() >= 2, "the input must have rank 2 or more");
     const Tensor squares = x.square();
     const int64_t channels = x.size(1);
     Tensor sums = at::zeros_like(x);
     for (int64_t offset = -std::min((size - 1) / 2, channels); offset <= std::min(size / 2, channels); ++offset) {
       const int64_t length = channels - std::abs(offset);
-      sums.narrow(1, std::max<int64_t>(-offset, 0), length).add_(squares.narrow(1, std::max<int64_t>(offset, 0), length));
+      sums.narrow(1, std::max<int64_t>(-offset, 0), length)
+          .add_(squares.narrow(1, std::max<int64_t>(offset, 0), length));
     }
     return x * (sums * (alpha / static_cast<double>(size)) + bias).log().mul(-beta).exp();
   };
@@ -111,7 +119,8 @@ Kernel mean_variance_normalization(const Node& node) {
   constexpr double kEpsilon = 1e-9;  // From the standard's function body.
   // The experimental form before opset 9 has two flags instead of axes.
   const Ints fallback = node.flag("across_channels") ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
-  return [axes = node.attr<Ints>("axes", fallback), divides = node.attr<int64_t>("normalize_variance", 1) != 0](const Tensor& x) {
+  return [axes = node.attr<Ints>("axes", fallback),
+          divides = node.attr<int64_t>("normalize_variance", 1) != 0](const Tensor& x) {
     const auto [mean, variance] = moments(x, normalize_axes(axes, x.dim()));
     return divides ? (x - mean) / (variance.sqrt() + kEpsilon) : x - mean;
   };

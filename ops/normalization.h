@@ -12,7 +12,7 @@ struct Normalized {
 
 /// Normalizes over all axes from `axis` on, in float or wider, then applies a scale and a bias that broadcast.
 /// Without `centred` this is RMS normalization.
-Normalized layer_normalize(const Tensor& x, int64_t axis, double epsilon, bool centred, const OptionalTensor& scale = {},
-                           const OptionalTensor& bias = {});
+Normalized layer_normalize(const Tensor& x, int64_t axis, double epsilon, bool centred,
+                           const OptionalTensor& scale = {}, const OptionalTensor& bias = {});
 
 }  // namespace rushlight::ops

@@ -9,7 +9,9 @@ namespace {
 
 enum class Mode : uint8_t { kConstant, kReflect, kEdge, kWrap };
 
-Mode mode_of(const Node& node) { return static_cast<Mode>(node.choice("mode", {"constant", "reflect", "edge", "wrap"})); }
+Mode mode_of(const Node& node) {
+  return static_cast<Mode>(node.choice("mode", {"constant", "reflect", "edge", "wrap"}));
+}
 
 // The element of the axis that a position outside it repeats.
 Tensor source_positions(const Tensor& positions, int64_t size, Mode mode) {
@@ -36,7 +38,8 @@ Tensor pad(const Tensor& x, const Ints& amounts, Mode mode, const OptionalTensor
     fill && fill->numel() > 0 ? result.copy_(fill->reshape({})) : result.zero_();
     if (kept.numel() == 0) return result;
     Tensor inside = result;
-    for (size_t i = 0; i < rank; ++i) inside = inside.narrow(static_cast<int64_t>(i), std::max<int64_t>(amounts[i], 0), kept.sizes()[i]);
+    for (size_t i = 0; i < rank; ++i)
+      inside = inside.narrow(static_cast<int64_t>(i), std::max<int64_t>(amounts[i], 0), kept.sizes()[i]);
     inside.copy_(kept);
     return result;
   }
@@ -68,7 +71,8 @@ Kernel pad_1(const Node& node) {
 }
 
 Kernel pad_11(const Node& node) {
-  return [mode = mode_of(node)](const Tensor& x, const Ints& amounts, const OptionalTensor& fill, const std::optional<Ints>& axes) {
+  return [mode = mode_of(node)](const Tensor& x, const Ints& amounts, const OptionalTensor& fill,
+                                const std::optional<Ints>& axes) {
     return pad(x, amounts_for_all_axes(amounts, axes, x.dim()), mode, fill);
   };
 }

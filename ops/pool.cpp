@@ -12,7 +12,9 @@ Ints spatial_axes(const Tensor& x) {
   return axis_range(2, x.dim());
 }
 
-Tensor empty_result(const Tensor& x, const Geometry& g) { return at::zeros(image_shape(x.size(0), x.size(1), g.output), x.options()); }
+Tensor empty_result(const Tensor& x, const Geometry& g) {
+  return at::zeros(image_shape(x.size(0), x.size(1), g.output), x.options());
+}
 bool is_empty(const Tensor& x, const Geometry& g) { return x.numel() == 0 || element_count(g.output) == 0; }
 
 // Pads with `neutral`, then folds the taps of one axis at a time.
@@ -24,7 +26,8 @@ Tensor fold_windows(const Tensor& x, const Geometry& g, const at::Scalar& neutra
     const Tensor source = result;
     for (int64_t tap = 0; tap < g.kernel[i]; ++tap) {
       const int64_t first = tap * g.dilations[i];
-      const Tensor taps = source.slice(static_cast<int64_t>(i) + 2, first, first + (g.output[i] - 1) * g.strides[i] + 1, g.strides[i]);
+      const Tensor taps =
+          source.slice(static_cast<int64_t>(i) + 2, first, first + (g.output[i] - 1) * g.strides[i] + 1, g.strides[i]);
       result = tap == 0 ? taps : combine(result, taps);
     }
   }
@@ -34,7 +37,8 @@ Tensor fold_windows(const Tensor& x, const Geometry& g, const at::Scalar& neutra
 bool is_dense_2d(const Geometry& g) { return g.axes() == 2 && g.dilations == Ints{1, 1}; }
 
 Tensor window_sums(const Tensor& x, const Geometry& g) {
-  if (is_dense_2d(g) && !is_empty(x, g)) return at::avg_pool2d(pad_constant(x, g.exact_pads()), g.kernel, g.strides, 0, false, true, 1);
+  if (is_dense_2d(g) && !is_empty(x, g))
+    return at::avg_pool2d(pad_constant(x, g.exact_pads()), g.kernel, g.strides, 0, false, true, 1);
   return fold_windows(x, g, 0, [](const Tensor& a, const Tensor& b) { return a + b; });
 }
 
@@ -66,7 +70,8 @@ Tensor max_indices(const Tensor& x, const Geometry& g, bool column_major) {
 }
 
 Kernel max_pool_kernel(const Node& node) {
-  return [window = Window(node), column_major = node.flag("storage_order"), wants_indices = node.has_output(1)](const Tensor& x) {
+  return [window = Window(node), column_major = node.flag("storage_order"),
+          wants_indices = node.has_output(1)](const Tensor& x) {
     const Geometry g = window.over(x.sizes());
     return std::tuple(max_pool(x, g), wants_indices ? max_indices(x, g, column_major) : Tensor{});
   };
@@ -104,7 +109,8 @@ Kernel max_unpool(const Node& node) {
     const bool counts_in_wanted = wanted && x.numel() > 0 && indices.max().item<int64_t>() >= element_count(natural);
     const Ints& counted = counts_in_wanted ? *wanted : natural;
     const int64_t size = element_count(counted);
-    const Tensor y = at::zeros({size}, x.options()).scatter(0, wrap_indices(indices.flatten(), size), x.flatten()).view(counted);
+    const Tensor y =
+        at::zeros({size}, x.options()).scatter(0, wrap_indices(indices.flatten(), size), x.flatten()).view(counted);
     Ints grow(2 * counted.size());
     for (size_t i = 0; wanted && i < counted.size(); ++i) grow[counted.size() + i] = (*wanted)[i] - counted[i];
     return pad_constant(y, grow);

@@ -20,10 +20,12 @@ Tensor by_column(const Tensor& parameter) { return parameter.numel() == 1 ? para
 Tensor wrapped_to_int32(const Tensor& sums) { return sums.to(at::kLong).to(at::kInt); }
 
 Kernel quantize_linear(const Node& node) {
-  return [axis = node.attr<int64_t>("axis", 1), block = node.attr<int64_t>("block_size", 0), declared = dtype_attr(node, "output_dtype"),
-          precision = dtype_attr(node, "precision"), saturate = node.attr<int64_t>("saturate", 1) != 0](
-             const Tensor& x, const Tensor& scale, const OptionalTensor& zero_point) {
-    require(!declared || !zero_point || zero_point->scalar_type() == *declared, "output_dtype differs from the zero point's type");
+  return [axis = node.attr<int64_t>("axis", 1), block = node.attr<int64_t>("block_size", 0),
+          declared = dtype_attr(node, "output_dtype"), precision = dtype_attr(node, "precision"),
+          saturate = node.attr<int64_t>("saturate", 1) != 0](const Tensor& x, const Tensor& scale,
+                                                             const OptionalTensor& zero_point) {
+    require(!declared || !zero_point || zero_point->scalar_type() == *declared,
+            "output_dtype differs from the zero point's type");
     at::ScalarType division = precision.value_or(scale.scalar_type());
     if (!is_real(division)) division = is_integer(division) ? at::kDouble : at::kFloat;
     const Tensor scaled = convert(x, division) / spread_parameter(convert(scale, division), x, axis, block);
@@ -33,10 +35,13 @@ Kernel quantize_linear(const Node& node) {
 }
 
 Kernel dequantize_linear(const Node& node) {
-  return [axis = node.attr<int64_t>("axis", 1), block = node.attr<int64_t>("block_size", 0), declared = dtype_attr(node, "output_dtype")](
-             const Tensor& x, const Tensor& scale, const OptionalTensor& zero_point) {
+  return [axis = node.attr<int64_t>("axis", 1), block = node.attr<int64_t>("block_size", 0),
+          declared = dtype_attr(node, "output_dtype")](const Tensor& x, const Tensor& scale,
+                                                       const OptionalTensor& zero_point) {
     const at::ScalarType working = scale.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
-    const auto spread = [&](const Tensor& parameter) { return spread_parameter(convert(parameter, working), x, axis, block); };
+    const auto spread = [&](const Tensor& parameter) {
+      return spread_parameter(convert(parameter, working), x, axis, block);
+    };
     const Tensor y = centre(x, zero_point ? spread(*zero_point) : Tensor{}, working) * spread(scale);
     return convert(y, declared.value_or(is_real(scale.scalar_type()) ? scale.scalar_type() : at::kFloat));
   };
@@ -46,29 +51,32 @@ Tensor matmul_integer(const Tensor& a, const Tensor& b, const OptionalTensor& a_
   return wrapped_to_int32(centred_product(a, b, a_zero, b_zero));
 }
 
-Tensor qlinear_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& a_zero, const Tensor& b, const Tensor& b_scale,
-                      const Tensor& b_zero, const Tensor& y_scale, const Tensor& y_zero) {
-  const Tensor factor = by_row(a_scale).to(at::kDouble) * by_column(b_scale).to(at::kDouble) / by_row(y_scale).to(at::kDouble);
+Tensor qlinear_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& a_zero, const Tensor& b,
+                      const Tensor& b_scale, const Tensor& b_zero, const Tensor& y_scale, const Tensor& y_zero) {
+  const Tensor factor =
+      by_row(a_scale).to(at::kDouble) * by_column(b_scale).to(at::kDouble) / by_row(y_scale).to(at::kDouble);
   return quantize(centred_product(a, b, a_zero, b_zero) * factor, by_row(y_zero), y_zero.scalar_type());
 }
 
 // Centring before the convolution makes its padding stand for a real zero.
-Tensor centred_convolution(const Convolution& convolution, const Tensor& x, const Tensor& w, const OptionalTensor& x_zero,
-                           const OptionalTensor& w_zero, const OptionalTensor& bias) {
+Tensor centred_convolution(const Convolution& convolution, const Tensor& x, const Tensor& w,
+                           const OptionalTensor& x_zero, const OptionalTensor& w_zero, const OptionalTensor& bias) {
   return convolution(centre(x, x_zero ? spread_parameter(*x_zero, x, 1) : Tensor{}, at::kDouble),
                      centre(w, w_zero ? spread_parameter(*w_zero, w, 0) : Tensor{}, at::kDouble),
                      bias ? OptionalTensor(bias->to(at::kDouble)) : std::nullopt);
 }
 
 Kernel conv_integer(const Node& node) {
-  return [convolution = Convolution(node)](const Tensor& x, const Tensor& w, const OptionalTensor& x_zero, const OptionalTensor& w_zero) {
+  return [convolution = Convolution(node)](const Tensor& x, const Tensor& w, const OptionalTensor& x_zero,
+                                           const OptionalTensor& w_zero) {
     return wrapped_to_int32(centred_convolution(convolution, x, w, x_zero, w_zero, {}));
   };
 }
 
 Kernel qlinear_conv(const Node& node) {
-  return [convolution = Convolution(node)](const Tensor& x, double x_scale, const Tensor& x_zero, const Tensor& w, const Tensor& w_scale,
-                                           const Tensor& w_zero, double y_scale, const Tensor& y_zero, const OptionalTensor& bias) {
+  return [convolution = Convolution(node)](const Tensor& x, double x_scale, const Tensor& x_zero, const Tensor& w,
+                                           const Tensor& w_scale, const Tensor& w_zero, double y_scale,
+                                           const Tensor& y_zero, const OptionalTensor& bias) {
     const Tensor sums = centred_convolution(convolution, x, w, x_zero, w_zero, bias);
     const Tensor factor = spread_parameter(w_scale.to(at::kDouble), sums, 1) * x_scale / y_scale;
     return quantize(sums * factor, spread_parameter(y_zero, sums, 1), y_zero.scalar_type());
@@ -86,7 +94,8 @@ Tensor spread_parameter(const Tensor& parameter, const Tensor& x, int64_t axis, 
   }
   require(parameter.dim() == x.dim() && parameter.size(axis) == ceil_div(size, block_size),
           "a scale or zero point needs the input's rank, and {} blocks on axis {}", ceil_div(size, block_size), axis);
-  return parameter.index_select(axis, at::arange(size, x.options().dtype(at::kLong)).floor_divide(block_size)).expand_as(x);
+  return parameter.index_select(axis, at::arange(size, x.options().dtype(at::kLong)).floor_divide(block_size))
+      .expand_as(x);
 }
 
 Tensor quantize(const Tensor& scaled, const Tensor& zero_point, at::ScalarType to, bool saturate) {
@@ -117,7 +126,9 @@ std::pair<float, uint8_t> dynamic_parameters(float low, float high) {
 
 std::tuple<Tensor, Tensor, Tensor> dynamic_quantize(const Tensor& x) {
   const Tensor real = x.to(at::kFloat);
-  const auto [scale, zero_point] = x.numel() == 0 ? dynamic_parameters(0, 0) : dynamic_parameters(real.min().item<float>(), real.max().item<float>());
+  const auto [scale, zero_point] = x.numel() == 0
+                                       ? dynamic_parameters(0, 0)
+                                       : dynamic_parameters(real.min().item<float>(), real.max().item<float>());
   const Tensor scale_tensor = at::scalar_tensor(scale, real.options());
   const Tensor zero_tensor = at::scalar_tensor(zero_point, x.options().dtype(at::kByte));
   return {quantize(real / scale_tensor.expand_as(real), zero_tensor, at::kByte), scale_tensor, zero_tensor};
@@ -125,7 +136,8 @@ std::tuple<Tensor, Tensor, Tensor> dynamic_quantize(const Tensor& x) {
 
 // Sums of products of 8-bit integers are exact in double, up to 2^37 terms.
 Tensor centred_product(const Tensor& a, const Tensor& b, const OptionalTensor& a_zero, const OptionalTensor& b_zero) {
-  return ops::matmul(centre(a, a_zero ? by_row(*a_zero) : Tensor{}, at::kDouble), centre(b, b_zero ? by_column(*b_zero) : Tensor{}, at::kDouble));
+  return ops::matmul(centre(a, a_zero ? by_row(*a_zero) : Tensor{}, at::kDouble),
+                     centre(b, b_zero ? by_column(*b_zero) : Tensor{}, at::kDouble));
 }
 
 void add_quantization_ops(Registry& ops) {

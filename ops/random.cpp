@@ -13,8 +13,12 @@ class Stream {
   explicit Stream(std::optional<float> seed) : seed_(std::make_shared<std::optional<float>>(seed)) {}
   explicit Stream(const Node& node) : Stream(node.optional_attr<float>("seed")) {}
 
-  Tensor uniform(at::IntArrayRef shape, Context& context) const { return at::rand(shape, generator(context), at::kDouble).to(context.device); }
-  Tensor normal(at::IntArrayRef shape, Context& context) const { return at::randn(shape, generator(context), at::kDouble).to(context.device); }
+  Tensor uniform(at::IntArrayRef shape, Context& context) const {
+    return at::rand(shape, generator(context), at::kDouble).to(context.device);
+  }
+  Tensor normal(at::IntArrayRef shape, Context& context) const {
+    return at::randn(shape, generator(context), at::kDouble).to(context.device);
+  }
 
  private:
   at::Generator generator(Context& context) const { return context.generator(seed_.get(), *seed_); }
@@ -25,7 +29,9 @@ using Draw = std::function<Tensor(at::IntArrayRef shape, at::ScalarType dtype, C
 
 Draw normal(const Node& node) {
   return [stream = Stream(node), mean = node.attr<float>("mean"), scale = node.attr<float>("scale")](
-             at::IntArrayRef shape, at::ScalarType dtype, Context& context) { return convert(stream.normal(shape, context) * scale + mean, dtype); };
+             at::IntArrayRef shape, at::ScalarType dtype, Context& context) {
+    return convert(stream.normal(shape, context) * scale + mean, dtype);
+  };
 }
 
 Draw uniform(const Node& node) {
@@ -38,8 +44,10 @@ Draw uniform(const Node& node) {
 
 auto of_shape(Draw (*distribution)(const Node&)) {
   return [distribution](const Node& node) -> Kernel {
-    return [draw = distribution(node), shape = node.attr<Ints>("shape"), dtype = dtype_attr(node, "dtype").value_or(at::kFloat)](
-               Context& context) { return draw(shape, dtype, context); };
+    return [draw = distribution(node), shape = node.attr<Ints>("shape"),
+            dtype = dtype_attr(node, "dtype").value_or(at::kFloat)](Context& context) {
+      return draw(shape, dtype, context);
+    };
   };
 }
 
@@ -55,13 +63,14 @@ auto like_input(Draw (*distribution)(const Node&)) {
 
 Kernel bernoulli(const Node& node) {
   return [stream = Stream(node), dtype = dtype_attr(node, "dtype")](const Tensor& probability, Context& context) {
-    return convert(stream.uniform(probability.sizes(), context) < probability.to(at::kDouble), dtype.value_or(probability.scalar_type()));
+    return convert(stream.uniform(probability.sizes(), context) < probability.to(at::kDouble),
+                   dtype.value_or(probability.scalar_type()));
   };
 }
 
 Kernel multinomial(const Node& node) {
-  return [stream = Stream(node), samples = node.attr<int64_t>("sample_size"), dtype = dtype_attr(node, "dtype").value_or(at::kInt)](
-             const Tensor& logits, Context& context) {
+  return [stream = Stream(node), samples = node.attr<int64_t>("sample_size"),
+          dtype = dtype_attr(node, "dtype").value_or(at::kInt)](const Tensor& logits, Context& context) {
     require(logits.dim() == 2 && logits.size(1) > 0, "the input must have rank 2 and at least one class");
     const Tensor cumulative = at::softmax(logits, 1, at::kDouble).cumsum(1);
     const Tensor draws = stream.uniform({logits.size(0), samples}, context) * cumulative.slice(1, -1);
@@ -72,10 +81,12 @@ Kernel multinomial(const Node& node) {
 Kernel dropout(const Node& node) {
   const auto seed = node.optional_attr<int64_t>("seed");
   // Before opset 7 the default is to train, but the files that leave it so are run for inference.
-  return [stream = Stream(seed ? std::optional(static_cast<float>(*seed)) : std::nullopt), wants_mask = node.has_output(1),
-          mask_is_bool = node.opset >= 10](const Tensor& x, std::optional<double> given_ratio, std::optional<int64_t> training, Context& context) {
+  return [stream = Stream(seed ? std::optional(static_cast<float>(*seed)) : std::nullopt),
+          wants_mask = node.has_output(1), mask_is_bool = node.opset >= 10](
+             const Tensor& x, std::optional<double> given_ratio, std::optional<int64_t> training, Context& context) {
     const at::ScalarType mask_dtype = mask_is_bool ? at::kBool : x.scalar_type();
-    if (training.value_or(0) == 0) return std::tuple(x, wants_mask ? at::ones(x.sizes(), x.options().dtype(mask_dtype)) : Tensor{});
+    if (training.value_or(0) == 0)
+      return std::tuple(x, wants_mask ? at::ones(x.sizes(), x.options().dtype(mask_dtype)) : Tensor{});
     const double ratio = given_ratio.value_or(0.5);
     require(ratio >= 0 && ratio < 1, "ratio {} is outside [0, 1)", ratio);
     const Tensor mask = stream.uniform(x.sizes(), context) >= ratio;

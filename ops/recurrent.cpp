@@ -25,7 +25,8 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, size_t direc
   static const std::array<Names, 3> kDefaults{{{"Tanh"}, {"Sigmoid", "Tanh"}, {"Sigmoid", "Tanh", "Tanh"}}};
   const Names& defaults = kDefaults[static_cast<size_t>(cell)];
   const Names names = node.attr<Names>("activations", defaults);
-  require(!names.empty() && names.size() % defaults.size() == 0, "activations needs {} names for each direction", defaults.size());
+  require(!names.empty() && names.size() % defaults.size() == 0, "activations needs {} names for each direction",
+          defaults.size());
   // Each list of parameters is used up in order, by the activations that take one.
   const auto reader = [&](const char* key) -> std::function<float(float)> {
     return [values = node.attr<Floats>(key, {}), next = size_t{0}](float fallback) mutable {
@@ -36,7 +37,8 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, size_t direc
   const auto next_beta = reader("activation_beta");
   std::vector<Activation> activations;
   for (size_t i = 0; i < directions * defaults.size(); ++i) {
-    activations.push_back(i < names.size() ? named_activation(names[i], next_alpha, next_beta) : activations[i - names.size()]);
+    activations.push_back(i < names.size() ? named_activation(names[i], next_alpha, next_beta)
+                                           : activations[i - names.size()]);
   }
   return activations;
 }
@@ -58,9 +60,11 @@ class Recurrent {
     activations_ = activations_of(node, cell, reversed_.size());
   }
 
-  std::tuple<Tensor, Tensor, Tensor> operator()(const Tensor& input, const Tensor& w, const Tensor& r, const OptionalTensor& bias,
-                                                const std::optional<Ints>& lengths, const OptionalTensor& initial_hidden,
-                                                const OptionalTensor& initial_cell, const OptionalTensor& peepholes, Context& context) const {
+  std::tuple<Tensor, Tensor, Tensor> operator()(const Tensor& input, const Tensor& w, const Tensor& r,
+                                                const OptionalTensor& bias, const std::optional<Ints>& lengths,
+                                                const OptionalTensor& initial_hidden,
+                                                const OptionalTensor& initial_cell, const OptionalTensor& peepholes,
+                                                Context& context) const {
     require(input.dim() == 3 && r.dim() == 3, "X and R must have rank 3");
     const Tensor x = time_first(input);
     const int64_t directions = std::ssize(reversed_);
@@ -71,7 +75,8 @@ class Recurrent {
       return given ? *given : at::zeros(shape, x.options());
     };
     const auto initial = [&](const OptionalTensor& given, std::string_view name) {
-      return time_first(shaped(given, name, batch_first_ ? Ints{batch, directions, hidden} : Ints{directions, batch, hidden}));
+      return time_first(
+          shaped(given, name, batch_first_ ? Ints{batch, directions, hidden} : Ints{directions, batch, hidden}));
     };
     shaped(r, "R", {directions, gates_ * hidden, hidden});
     shaped(w, "W", {directions, gates_ * hidden, x.size(2)});
@@ -86,7 +91,8 @@ class Recurrent {
     const size_t each = activations_.size() / reversed_.size();
     for (size_t i = 0; i < reversed_.size(); ++i) {
       const auto d = static_cast<int64_t>(i);
-      const Direction direction{r[d].t(), biases[1][d], peepholes ? (*peepholes)[d] : Tensor{}, std::span(activations_).subspan(i * each, each)};
+      const Direction direction{r[d].t(), biases[1][d], peepholes ? (*peepholes)[d] : Tensor{},
+                                std::span(activations_).subspan(i * each, each)};
       State state{first.hidden[d], first.cell[d]};
       outputs.push_back(unroll(at::linear(x, w[d], biases[0][d]), direction, reversed_[i], ends, state, context));
       hiddens.push_back(state.hidden);
@@ -102,12 +108,14 @@ class Recurrent {
   // Undefined if every sequence has the full length.
   static Tensor checked_lengths(const Ints& lengths, const Tensor& x) {
     require(std::ssize(lengths) == x.size(1), "sequence_lens needs one length for each batch item");
-    for (const int64_t length : lengths) require(length >= 0 && length <= x.size(0), "length {} is out of range", length);
+    for (const int64_t length : lengths)
+      require(length >= 0 && length <= x.size(0), "length {} is out of range", length);
     if (std::ranges::count(lengths, x.size(0)) == x.size(1)) return {};
     return int_tensor(lengths).to(x.device()).unsqueeze(1);
   }
 
-  Tensor unroll(const Tensor& projected, const Direction& direction, bool reversed, const Tensor& ends, State& state, Context& context) const {
+  Tensor unroll(const Tensor& projected, const Direction& direction, bool reversed, const Tensor& ends, State& state,
+                Context& context) const {
     const int64_t steps = projected.size(0);
     if (steps == 0) return state.hidden.unsqueeze(0).narrow(0, 0, 0);
     Tensors outputs(static_cast<size_t>(steps));
@@ -116,31 +124,38 @@ class Recurrent {
       const int64_t time = reversed ? steps - 1 - i : i;
       const State next = step(projected[time], direction, state);
       const Tensor active = ends.defined() ? ends > time : Tensor{};
-      state = ends.defined() ? State{at::where(active, next.hidden, state.hidden), at::where(active, next.cell, state.cell)} : next;
+      state = ends.defined()
+                  ? State{at::where(active, next.hidden, state.hidden), at::where(active, next.cell, state.cell)}
+                  : next;
       outputs[static_cast<size_t>(time)] = ends.defined() ? at::where(active, next.hidden, 0) : next.hidden;
     }
     if (ends.defined()) state = {at::where(ends > 0, state.hidden, 0), at::where(ends > 0, state.cell, 0)};
     return at::stack(outputs);
   }
 
-  Tensor activate(const Activation& activation, const Tensor& x) const { return activation(clip_ ? x.clamp(-*clip_, *clip_) : x); }
+  Tensor activate(const Activation& activation, const Tensor& x) const {
+    return activation(clip_ ? x.clamp(-*clip_, *clip_) : x);
+  }
 
   State step(const Tensor& x, const Direction& direction, const State& state) const {
     if (cell_ == Cell::kGru) return {gru_step(x, direction, state.hidden), state.cell};
     const Tensor gates = x + at::addmm(direction.recurrent_bias, state.hidden, direction.recurrence);
-    return cell_ == Cell::kRnn ? State{activate(direction.activations[0], gates), state.cell} : lstm_step(gates, direction, state.cell);
+    return cell_ == Cell::kRnn ? State{activate(direction.activations[0], gates), state.cell}
+                               : lstm_step(gates, direction, state.cell);
   }
 
   // The gates are update, reset, hidden.
   Tensor gru_step(const Tensor& x, const Direction& direction, const Tensor& hidden) const {
     const int64_t size = hidden.size(1);
     const auto recur = [&](const Tensor& from, int64_t first, int64_t count) {
-      return at::addmm(direction.recurrent_bias.narrow(0, first, count), from, direction.recurrence.narrow(1, first, count));
+      return at::addmm(direction.recurrent_bias.narrow(0, first, count), from,
+                       direction.recurrence.narrow(1, first, count));
     };
     const Tensor gates = activate(direction.activations[0], x.narrow(1, 0, 2 * size) + recur(hidden, 0, 2 * size));
     const Tensor update = gates.narrow(1, 0, size);
     const Tensor reset = gates.narrow(1, size, size);
-    const Tensor carried_over = linear_before_reset_ ? reset * recur(hidden, 2 * size, size) : recur(reset * hidden, 2 * size, size);
+    const Tensor carried_over =
+        linear_before_reset_ ? reset * recur(hidden, 2 * size, size) : recur(reset * hidden, 2 * size, size);
     const Tensor candidate = activate(direction.activations[1], x.narrow(1, 2 * size, size) + carried_over);
     return (1 - update) * candidate + update * hidden;
   }
@@ -151,11 +166,13 @@ class Recurrent {
     const auto gate = [&](int64_t index, const Tensor& seen) {
       const Tensor sum = gates.narrow(1, index * size, size);
       const Tensor& peepholes = direction.peepholes;
-      return activate(direction.activations[0], peepholes.defined() ? sum + peepholes.narrow(0, index * size, size) * seen : sum);
+      return activate(direction.activations[0],
+                      peepholes.defined() ? sum + peepholes.narrow(0, index * size, size) * seen : sum);
     };
     const Tensor input = gate(0, cell);
     const Tensor forget = couples_gates_ ? 1 - input : gate(2, cell);
-    const Tensor next_cell = forget * cell + input * activate(direction.activations[1], gates.narrow(1, 3 * size, size));
+    const Tensor next_cell =
+        forget * cell + input * activate(direction.activations[1], gates.narrow(1, 3 * size, size));
     return {gate(1, next_cell) * direction.activations[2](next_cell), next_cell};
   }
 

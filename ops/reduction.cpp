@@ -44,7 +44,8 @@ Tensor mean(const Tensor& x, at::IntArrayRef axes) {
     const Tensor result = is_unsigned(x.scalar_type()) ? floor : floor + ((floor < 0) & (rest.remainder(count) != 0));
     return result.to(ordered.scalar_type());
   };
-  return x.numel() == 0 ? at::zeros(x.to(at::kBool).sum(axes, true).sizes(), x.options()) : carried(Carry::kOrder, x, exact_mean).tensor();
+  return x.numel() == 0 ? at::zeros(x.to(at::kBool).sum(axes, true).sizes(), x.options())
+                        : carried(Carry::kOrder, x, exact_mean).tensor();
 }
 
 // The maximum of nothing is the lowest value of the type, and the minimum its highest.
@@ -63,8 +64,8 @@ Tensor extreme(const Tensor& x, at::IntArrayRef axes) {
 
 auto reduction(Reduce reduce) {
   return [reduce](const Node& node) -> Kernel {
-    return [reduce, fixed = node.attr<Ints>("axes", {}), keep = node.flag("keepdims"), none_if_empty = node.flag("noop_with_empty_axes")](
-               const Tensor& x, const std::optional<Ints>& given) {
+    return [reduce, fixed = node.attr<Ints>("axes", {}), keep = node.flag("keepdims"),
+            none_if_empty = node.flag("noop_with_empty_axes")](const Tensor& x, const std::optional<Ints>& given) {
       Ints axes = given.value_or(fixed);
       for (int64_t& axis : axes) axis = normalize_axis(axis, x.dim());
       std::ranges::sort(axes);
@@ -80,7 +81,8 @@ auto reduction(Reduce reduce) {
 
 template <bool kMax>
 Kernel arg_extreme(const Node& node) {
-  return [axis = node.attr<int64_t>("axis"), keep = node.flag("keepdims"), last = node.flag("select_last_index")](const Tensor& x) {
+  return [axis = node.attr<int64_t>("axis"), keep = node.flag("keepdims"),
+          last = node.flag("select_last_index")](const Tensor& x) {
     const int64_t size = x.size(normalize_axis(axis, x.dim()));
     require(size > 0, "axis {} is empty", axis);
     const Tensor searched = last ? x.flip(axis) : x;

@@ -10,7 +10,15 @@ namespace rushlight::ops {
 namespace {
 
 enum class Mode : uint8_t { kNearest, kLinear, kCubic };
-enum class Coordinates : uint8_t { kHalfPixel, kHalfPixelSymmetric, kPytorchHalfPixel, kAlignCorners, kAsymmetric, kTfHalfPixel, kCrop };
+enum class Coordinates : uint8_t {
+  kHalfPixel,
+  kHalfPixelSymmetric,
+  kPytorchHalfPixel,
+  kAlignCorners,
+  kAsymmetric,
+  kTfHalfPixel,
+  kCrop
+};
 enum class Rounding : uint8_t { kPreferFloor, kPreferCeil, kFloor, kCeil, kByDirection };
 enum class Aspect : uint8_t { kStretch, kNotLarger, kNotSmaller };
 
@@ -40,10 +48,13 @@ struct Resizer {
     const size_t name = node.choice("mode", {"nearest", "linear", "cubic", "bilinear"});
     mode = name == 3 ? Mode::kLinear : static_cast<Mode>(name);
     if (node.op_type == "Upsample" || node.opset < 11) return;
-    coordinates = static_cast<Coordinates>(node.choice("coordinate_transformation_mode",
-        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
-    rounding = static_cast<Rounding>(node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
-    if (node.opset >= 18) aspect = static_cast<Aspect>(node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+    coordinates = static_cast<Coordinates>(node.choice(
+        "coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                           "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
+    rounding = static_cast<Rounding>(
+        node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+    if (node.opset >= 18)
+      aspect = static_cast<Aspect>(node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
     cubic_a = node.attr<float>("cubic_coeff_a");
     exclude_outside = node.flag("exclude_outside");
     antialias = node.flag("antialias");
@@ -63,14 +74,16 @@ struct Resizer {
       if (coordinates == Coordinates::kCrop) std::tie(axis.roi_start, axis.roi_end) = std::pair(roi[i], roi[count + i]);
       if (sizes.empty()) {
         // The product is rounded to float, so that 10 * 0.7 is 7.
-        const auto length = static_cast<float>(static_cast<double>(axis.input) * std::abs(axis.roi_end - axis.roi_start) * scales[i]);
+        const auto length =
+            static_cast<float>(static_cast<double>(axis.input) * std::abs(axis.roi_end - axis.roi_start) * scales[i]);
         require(scales[i] > 0 && length < 0x1p40F, "scale {} is out of range", scales[i]);
         axis.given_scale = scales[i];
         axis.output = scales[i] == 1 && coordinates != Coordinates::kCrop ? axis.input : static_cast<int64_t>(length);
       } else {
         axis.output = sizes[i];
       }
-      require(axis.output == 0 || (axis.output > 0 && axis.input > 0), "axis {} cannot be resized to {}", axis.index, axis.output);
+      require(axis.output == 0 || (axis.output > 0 && axis.input > 0), "axis {} cannot be resized to {}", axis.index,
+              axis.output);
       result.push_back(axis);
     }
     if (aspect != Aspect::kStretch && !sizes.empty()) keep_aspect(result);
@@ -101,7 +114,8 @@ struct Resizer {
     const Tensor corners = at_output * (in - 1) / at::full_like(at_output, std::max(out - 1, 1.0));
     switch (coordinates) {
       case Coordinates::kHalfPixel: return unscale(at_output + 0.5) - 0.5;
-      case Coordinates::kHalfPixelSymmetric: return unscale(at_output + 0.5) - 0.5 + (in - (axis.given_scale ? out / axis.scale() : in)) / 2;
+      case Coordinates::kHalfPixelSymmetric:
+        return unscale(at_output + 0.5) - 0.5 + (in - (axis.given_scale ? out / axis.scale() : in)) / 2;
       case Coordinates::kPytorchHalfPixel: return out > 1 ? unscale(at_output + 0.5) - 0.5 : at_output;
       case Coordinates::kAlignCorners: return corners;
       case Coordinates::kAsymmetric: return unscale(at_output);
@@ -172,8 +186,8 @@ struct Resizer {
 };
 
 Kernel resize_11(const Node& node) {
-  return [resizer = Resizer(node)](const Value& x, const std::optional<Doubles>& roi, const std::optional<Doubles>& scales,
-                                   const std::optional<Ints>& sizes) {
+  return [resizer = Resizer(node)](const Value& x, const std::optional<Doubles>& roi,
+                                   const std::optional<Doubles>& scales, const std::optional<Ints>& sizes) {
     return resizer(x, roi.value_or(Doubles{}), scales.value_or(Doubles{}), sizes.value_or(Ints{}));
   };
 }
@@ -183,9 +197,12 @@ Kernel scales_as_input(const Node& node) {
 }
 
 Kernel scales_as_attribute(const Node& node) {
-  const Floats scales = node.attributes.contains("scales") ? node.attr<Floats>("scales")
-                                                           : Floats{1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")};
-  return [resizer = Resizer(node), wide = Doubles(scales.begin(), scales.end())](const Value& x) { return resizer(x, {}, wide, {}); };
+  const Floats scales = node.attributes.contains("scales")
+                            ? node.attr<Floats>("scales")
+                            : Floats{1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")};
+  return [resizer = Resizer(node), wide = Doubles(scales.begin(), scales.end())](const Value& x) {
+    return resizer(x, {}, wide, {});
+  };
 }
 
 }  // namespace

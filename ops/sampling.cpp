@@ -27,14 +27,16 @@ struct Sampler {
   // x is [N, C, ...] and each of `positions` is [N, P], in pixels. Returns [N, C, P].
   Tensor operator()(const Tensor& x, const Tensors& positions) const {
     const Tensor origin = at::zeros_like(positions[0], at::kLong);
-    return gather(x.flatten(2), x.sizes().slice(2), positions, origin, at::ones_like(positions[0]), at::ones_like(origin, at::kBool));
+    return gather(x.flatten(2), x.sizes().slice(2), positions, origin, at::ones_like(positions[0]),
+                  at::ones_like(origin, at::kBool));
   }
 
   // Sums over the taps of the first axis that remains.
-  Tensor gather(const Tensor& flat, at::IntArrayRef sizes, at::TensorList positions, const Tensor& offset, const Tensor& weight,
-                const Tensor& inside) const {
+  Tensor gather(const Tensor& flat, at::IntArrayRef sizes, at::TensorList positions, const Tensor& offset,
+                const Tensor& weight, const Tensor& inside) const {
     if (sizes.empty()) {
-      const Tensor values = flat.gather(2, offset.unsqueeze(1).expand({-1, flat.size(1), -1})).masked_fill(~inside.unsqueeze(1), 0);
+      const Tensor values =
+          flat.gather(2, offset.unsqueeze(1).expand({-1, flat.size(1), -1})).masked_fill(~inside.unsqueeze(1), 0);
       return mode == Mode::kNearest ? values : values * weight.unsqueeze(1).to(flat.scalar_type());
     }
     const Tensor at = padding == Padding::kZeros || mode == Mode::kCubic ? positions[0] : fold(positions[0], sizes[0]);
@@ -43,8 +45,9 @@ struct Sampler {
     for (int step = 1 - radius; step <= (mode == Mode::kNearest ? 0 : radius); ++step) {
       const Tensor tap = mode == Mode::kNearest ? at.round() : at.floor() + step;
       const Tensor share = mode == Mode::kCubic ? cubic_weight(tap - at, -0.75) : linear_weight(tap - at);
-      const Tensor part = gather(flat, sizes.slice(1), positions.slice(1), offset * sizes[0] + fold(tap, sizes[0]).nan_to_num(0).to(at::kLong),
-                                 weight * share, padding == Padding::kZeros ? inside & (tap >= 0) & (tap < sizes[0]) : inside);
+      const Tensor part = gather(flat, sizes.slice(1), positions.slice(1),
+                                 offset * sizes[0] + fold(tap, sizes[0]).nan_to_num(0).to(at::kLong), weight * share,
+                                 padding == Padding::kZeros ? inside & (tap >= 0) & (tap < sizes[0]) : inside);
       sum = sum.defined() ? sum + part : part;
     }
     return sum;
@@ -52,16 +55,19 @@ struct Sampler {
 };
 
 Kernel grid_sample(const Node& node) {
-  const Sampler sampler{static_cast<Mode>(node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) % 3),
-                        static_cast<Padding>(node.choice("padding_mode", {"zeros", "border", "reflection"})), node.flag("align_corners")};
+  const Sampler sampler{
+      static_cast<Mode>(node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) % 3),
+      static_cast<Padding>(node.choice("padding_mode", {"zeros", "border", "reflection"})), node.flag("align_corners")};
   return [sampler](const Value& input, const Tensor& grid) {
     const auto sample = [&](const Tensor& x) {
       const int64_t axes = x.dim() - 2;
-      require(axes > 0 && grid.dim() == x.dim() && grid.size(0) == x.size(0) && grid.size(-1) == axes, "the grid does not fit the input");
+      require(axes > 0 && grid.dim() == x.dim() && grid.size(0) == x.size(0) && grid.size(-1) == axes,
+              "the grid does not fit the input");
       const Ints shape = image_shape(x.size(0), x.size(1), grid.sizes().slice(1, static_cast<size_t>(axes)));
       if (x.numel() == 0 || grid.numel() == 0) return at::zeros(shape, x.options());
       if (axes == 2 && x.scalar_type() == at::kFloat && grid.scalar_type() == at::kFloat) {
-        return at::grid_sampler(x, grid, static_cast<int64_t>(sampler.mode), static_cast<int64_t>(sampler.padding), sampler.align_corners);
+        return at::grid_sampler(x, grid, static_cast<int64_t>(sampler.mode), static_cast<int64_t>(sampler.padding),
+                                sampler.align_corners);
       }
       Tensors positions;  // The grid lists the last axis first.
       for (int64_t i = 0; i < axes; ++i) {
@@ -70,7 +76,8 @@ Kernel grid_sample(const Node& node) {
       }
       return sampler(x, positions).reshape(shape);
     };
-    return sampler.mode == Mode::kNearest ? carried(Carry::kBits, input, sample) : blend_as_real(input.tensor(), sample);
+    return sampler.mode == Mode::kNearest ? carried(Carry::kBits, input, sample)
+                                          : blend_as_real(input.tensor(), sample);
   };
 }
 
@@ -93,7 +100,8 @@ Kernel affine_grid(const Node& node) {
 
 Kernel deform_conv(const Node& node) {
   return [convolution = Convolution(node), offset_groups = node.attr<int64_t>("offset_group")](
-             const Tensor& x, const Tensor& w, const Tensor& offsets, const OptionalTensor& bias, const OptionalTensor& mask) {
+             const Tensor& x, const Tensor& w, const Tensor& offsets, const OptionalTensor& bias,
+             const OptionalTensor& mask) {
     const Geometry g = convolution.geometry(x.sizes(), w.sizes());
     require(offset_groups > 0 && x.size(1) % offset_groups == 0, "offset_group must divide the channels");
     const int64_t batch = x.size(0);
@@ -113,10 +121,12 @@ Kernel deform_conv(const Node& node) {
       const Tensor regular = g.taps(i).t().reshape(shape).expand(grid).reshape({taps, pixels}).to(x.options());
       positions.push_back((regular + shifts.select(2, static_cast<int64_t>(i))).flatten(1));
     }
-    Tensor columns = Sampler{}(x.reshape(image_shape(batch * offset_groups, x.size(1) / offset_groups, g.input)), positions);
+    Tensor columns =
+        Sampler{}(x.reshape(image_shape(batch * offset_groups, x.size(1) / offset_groups, g.input)), positions);
     if (mask) columns = columns * mask->reshape({batch * offset_groups, 1, taps * pixels});
     const int64_t groups = convolution.groups;
-    const Tensor y = at::matmul(w.reshape({groups, w.size(0) / groups, w.size(1) * taps}), columns.reshape({batch, groups, w.size(1) * taps, pixels}))
+    const Tensor y = at::matmul(w.reshape({groups, w.size(0) / groups, w.size(1) * taps}),
+                                columns.reshape({batch, groups, w.size(1) * taps, pixels}))
                          .reshape(image_shape(batch, w.size(0), g.output));
     return bias ? y + along_axis(*bias, 1, y.dim()) : y;
   };

@@ -23,13 +23,14 @@ std::tuple<Tensor, Tensor> top_k(const Tensor& x, int64_t k, int64_t axis, bool 
 }
 
 Kernel top_k_1(const Node& node) {
-  return [k = node.attr<int64_t>("k"), axis = node.attr<int64_t>("axis")](const Tensor& x) { return top_k(x, k, axis, true); };
+  return [k = node.attr<int64_t>("k"), axis = node.attr<int64_t>("axis")](const Tensor& x) {
+    return top_k(x, k, axis, true);
+  };
 }
 
 Kernel top_k_10(const Node& node) {
-  return [axis = node.attr<int64_t>("axis"), largest = node.attr<int64_t>("largest", 1) != 0](const Tensor& x, int64_t k) {
-    return top_k(x, k, axis, largest);
-  };
+  return [axis = node.attr<int64_t>("axis"), largest = node.attr<int64_t>("largest", 1) != 0](
+             const Tensor& x, int64_t k) { return top_k(x, k, axis, largest); };
 }
 
 Kernel compress(const Node& node) {
@@ -55,13 +56,16 @@ Kernel unique(const Node& node) {
     const int64_t position = normalize_axis(axis.value_or(0), source.dim());
     const Tensor table = flatten_at(sort_keys(source.movedim(position, 0)), 1);
     const Ints keys = to_ints(table);
-    const auto key = [&, width = table.size(1)](int64_t row) { return std::span(keys.data() + row * width, static_cast<size_t>(width)); };
+    const auto key = [&, width = table.size(1)](int64_t row) {
+      return std::span(keys.data() + row * width, static_cast<size_t>(width));
+    };
     Ints order = axis_range(0, table.size(0));
     std::ranges::stable_sort(order, std::ranges::lexicographical_compare, key);
 
     std::vector<std::span<const int64_t>> groups;
     for (auto first = order.begin(); first != order.end();) {
-      const auto last = std::find_if(first, order.end(), [&](int64_t row) { return !std::ranges::equal(key(row), key(*first)); });
+      const auto last =
+          std::find_if(first, order.end(), [&](int64_t row) { return !std::ranges::equal(key(row), key(*first)); });
       groups.emplace_back(std::exchange(first, last), last);
     }
     if (!sorted) std::ranges::sort(groups, {}, [](const auto& group) { return group.front(); });
@@ -74,7 +78,8 @@ Kernel unique(const Node& node) {
       counts.push_back(std::ssize(group));
     }
     const auto beside_input = [&](const Ints& values) { return int_tensor(values).to(x.device()); };
-    return std::tuple(source.index_select(position, beside_input(firsts)), beside_input(firsts), beside_input(inverse), beside_input(counts));
+    return std::tuple(source.index_select(position, beside_input(firsts)), beside_input(firsts), beside_input(inverse),
+                      beside_input(counts));
   };
 }
 
@@ -82,7 +87,9 @@ Kernel unique(const Node& node) {
 
 void add_selection_ops(Registry& ops) {
   ops.add("Compress", 9, compress).carry(Carry::kBits).depends_on(Dependence::kInputValues);
-  ops.add("NonZero", 9, [](const Tensor& x) { return x.nonzero().t(); }).carry(Carry::kBits).depends_on(Dependence::kInputValues);
+  ops.add("NonZero", 9, [](const Tensor& x) { return x.nonzero().t(); })
+      .carry(Carry::kBits)
+      .depends_on(Dependence::kInputValues);
   ops.add("TopK", 1, top_k_1);
   ops.add("TopK", 10, top_k_10).carry(Carry::kOrder);
   ops.add("Unique", 11, unique).carry(Carry::kOrder).depends_on(Dependence::kInputValues);

@@ -8,7 +8,8 @@ namespace {
 // `slack` is 1 where the position after the last item is valid too.
 int64_t position_in(const Sequence& sequence, int64_t position, int64_t slack = 0) {
   const int64_t size = std::ssize(sequence.items);
-  require(position >= -size && position < size + slack, "position {} is out of range for a sequence of {}", position, size);
+  require(position >= -size && position < size + slack, "position {} is out of range for a sequence of {}", position,
+          size);
   return position < 0 ? position + size : position;
 }
 
@@ -22,13 +23,16 @@ void sequence_construct(Call& call) {
   call.set(0, std::move(sequence));
 }
 
-Value sequence_at(const Sequence& sequence, int64_t position) { return sequence.items[static_cast<size_t>(position_in(sequence, position))]; }
+Value sequence_at(const Sequence& sequence, int64_t position) {
+  return sequence.items[static_cast<size_t>(position_in(sequence, position))];
+}
 
 // These two edit in place where they can, so that a loop builds a sequence in linear time.
 void sequence_insert(Call& call) {
   const Sequence& before = call.input(0).sequence();
   const Value& item = call.input(1);
-  require(before.items.empty() || before.items[0].element_type() == item.element_type(), "the tensor's type differs from the sequence's");
+  require(before.items.empty() || before.items[0].element_type() == item.element_type(),
+          "the tensor's type differs from the sequence's");
   const int64_t position = position_in(before, position_input(call, 2, std::ssize(before.items)), 1);
   Value result = call.take(0);
   auto& items = result.sequence_to_edit().items;
@@ -51,7 +55,8 @@ Kernel concat_from_sequence(const Node& node) {
 }
 
 Kernel split_to_sequence(const Node& node) {
-  return [axis = node.attr<int64_t>("axis"), keep = node.flag("keepdims")](const Value& input, const OptionalTensor& split) {
+  return [axis = node.attr<int64_t>("axis"), keep = node.flag("keepdims")](const Value& input,
+                                                                           const OptionalTensor& split) {
     const Carrier carrier(Carry::kBits, {&input, 1});
     const Tensor x = carrier.encode(input);
     const int64_t size = x.size(normalize_axis(axis, x.dim()));
@@ -63,7 +68,8 @@ Kernel split_to_sequence(const Node& node) {
       if (size % part != 0) sizes.push_back(size % part);
     }
     Sequence sequence;
-    for (const Tensor& part : x.split_with_sizes(sizes, axis)) sequence.items.push_back(carrier.decode(split || keep ? part : part.squeeze(axis)));
+    for (const Tensor& part : x.split_with_sizes(sizes, axis))
+      sequence.items.push_back(carrier.decode(split || keep ? part : part.squeeze(axis)));
     return sequence;
   };
 }
@@ -91,7 +97,8 @@ void add_sequence_ops(Registry& ops) {
 
   add("Optional", 15, [](const Value& content) { return content; });
   add("OptionalGetElement", 15, optional_get_element);
-  add("OptionalHasElement", 15, [](const Value& optional) { return at::scalar_tensor(!optional.is_none(), at::kBool); });
+  add("OptionalHasElement", 15,
+      [](const Value& optional) { return at::scalar_tensor(!optional.is_none(), at::kBool); });
 }
 
 }  // namespace rushlight::ops

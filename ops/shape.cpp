@@ -1,11 +1,14 @@
 // Operators that rearrange a tensor without looking at its elements.
 #include <ATen/ExpandUtils.h>
+#include <ATen/InferSize.h>
+#include <ATen/TensorUtils.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/memory.h"
 
 namespace rushlight::ops {
 namespace {
@@ -14,7 +17,9 @@ Kernel shape(const Node& node) {
   return [start = node.attr<int64_t>("start", 0), end = node.attr<int64_t>("end", INT64_MAX)](const Value& x) {
     const at::IntArrayRef sizes = x.shape();
     const auto rank = std::ssize(sizes);
-    const auto clamp = [&](int64_t axis) { return static_cast<size_t>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank)); };
+    const auto clamp = [&](int64_t axis) {
+      return static_cast<size_t>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
+    };
     return int_tensor(sizes.slice(clamp(start), std::max(clamp(end), clamp(start)) - clamp(start)));
   };
 }
@@ -25,7 +30,11 @@ Tensor reshape(const Tensor& x, Ints shape, bool allow_zero) {
     require(i < x.sizes().size(), "a 0 at position {} of the shape has no input dimension to copy", i);
     shape[i] = x.sizes()[i];
   }
-  return x.reshape(shape);
+  if (x.is_contiguous() || !x.is_cpu()) return x.reshape(shape);
+  const at::DimVector sizes = at::infer_size_dv(shape, x.numel());
+  const bool is_view = at::detail::computeStride(x.sizes(), x.strides(), sizes).has_value();
+  return (is_view ? x : allocate(x.sizes(), x.scalar_type()).copy_(x))
+      .view(sizes);  // Pooled memory has no page faults.
 }
 
 Kernel reshape_1(const Node& node) {
@@ -33,7 +42,9 @@ Kernel reshape_1(const Node& node) {
 }
 
 Kernel reshape_5(const Node& node) {
-  return [allow_zero = node.flag("allowzero")](const Tensor& x, Ints shape) { return reshape(x, std::move(shape), allow_zero); };
+  return [allow_zero = node.flag("allowzero")](const Tensor& x, Ints shape) {
+    return reshape(x, std::move(shape), allow_zero);
+  };
 }
 
 Kernel flatten(const Node& node) {
@@ -48,13 +59,16 @@ Tensor squeeze(const Tensor& x, const std::optional<Ints>& axes) {
 }
 
 Kernel squeeze_1(const Node& node) {
-  return [axes = node.attr<Ints>("axes", {})](const Tensor& x) { return axes.empty() ? x.squeeze() : ops::squeeze(x, axes); };
+  return [axes = node.attr<Ints>("axes", {})](const Tensor& x) {
+    return axes.empty() ? x.squeeze() : ops::squeeze(x, axes);
+  };
 }
 
 Tensor unsqueeze(const Tensor& x, const Ints& axes) {
   Ints added = normalize_axes(axes, x.dim() + std::ssize(axes));
   std::ranges::sort(added);
-  return std::accumulate(added.begin(), added.end(), x, [](const Tensor& y, int64_t axis) { return y.unsqueeze(axis); });
+  return std::accumulate(added.begin(), added.end(), x,
+                         [](const Tensor& y, int64_t axis) { return y.unsqueeze(axis); });
 }
 
 Kernel unsqueeze_1(const Node& node) {
@@ -99,9 +113,10 @@ Kernel concat(const Node& node) {
 
 Kernel split(const Node& node) {
   const auto count = static_cast<int64_t>(node.outputs.size());
-  require(count > 0 && node.attr<int64_t>("num_outputs", count) == count, "num_outputs differs from the number of outputs");
-  return [count, axis = node.attr<int64_t>("axis", 0), fixed = node.attr<Ints>("split", {}), may_be_uneven = node.opset >= 18](
-             const Tensor& x, const std::optional<Ints>& given) {
+  require(count > 0 && node.attr<int64_t>("num_outputs", count) == count,
+          "num_outputs differs from the number of outputs");
+  return [count, axis = node.attr<int64_t>("axis", 0), fixed = node.attr<Ints>("split", {}),
+          may_be_uneven = node.opset >= 18](const Tensor& x, const std::optional<Ints>& given) {
     const int64_t size = x.size(normalize_axis(axis, x.dim()));
     Ints sizes = given && !given->empty() ? *given : fixed;
     if (sizes.empty()) {
@@ -133,7 +148,8 @@ Kernel depth_to_space(const Node& node) {
 
 Kernel space_to_depth(const Node& node) {
   return [b = block_size(node)](const Tensor& x) {
-    require(x.dim() == 4 && x.size(2) % b == 0 && x.size(3) % b == 0, "the input needs rank 4 and sides that {} divides", b);
+    require(x.dim() == 4 && x.size(2) % b == 0 && x.size(3) % b == 0,
+            "the input needs rank 4 and sides that {} divides", b);
     const Tensor blocks = x.reshape({x.size(0), x.size(1), x.size(2) / b, b, x.size(3) / b, b});
     return blocks.permute({0, 3, 5, 1, 2, 4}).flatten(1, 3);
   };
@@ -152,7 +168,8 @@ Kernel trilu(const Node& node) {
 void add_shape_ops(Registry& ops) {
   ops.add("Identity", 1, [](Call& call) { call.set(0, call.take(0)); });
   ops.add("Shape", 1, shape).depends_on(Dependence::kInputShapes);
-  ops.add("Size", 1, [](const Value& x) { return int_scalar(element_count(x.shape())); }).depends_on(Dependence::kInputShapes);
+  ops.add("Size", 1, [](const Value& x) { return int_scalar(element_count(x.shape())); })
+      .depends_on(Dependence::kInputShapes);
 
   ops.add("Concat", 1, concat).carry(Carry::kBits);
   ops.add("DepthToSpace", 1, depth_to_space).carry(Carry::kBits);

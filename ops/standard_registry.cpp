@@ -7,12 +7,12 @@ const Registry& standard_registry() {
     using namespace ops;
     Registry registry;
     for (const auto add_family : {
-             add_activation_ops, add_arithmetic_ops, add_attention_ops, add_cast_ops,     add_control_flow_ops,
-             add_conv_ops,       add_detection_ops,  add_generator_ops, add_indexing_ops, add_linear_algebra_ops,
-             add_math_ops,       add_normalization_ops, add_pad_ops,    add_pool_ops,     add_quantization_ops,
-             add_random_ops,     add_recurrent_ops,  add_reduction_ops, add_resize_ops,   add_sampling_ops,
-             add_selection_ops,  add_sequence_ops,   add_shape_ops,     add_signal_ops,   add_text_ops,
-             add_training_ops,   add_ml_feature_ops, add_ml_linear_ops, add_ml_tree_ops,  add_fast_plan,
+             add_activation_ops, add_arithmetic_ops,    add_attention_ops, add_cast_ops,     add_control_flow_ops,
+             add_conv_ops,       add_detection_ops,     add_generator_ops, add_indexing_ops, add_linear_algebra_ops,
+             add_math_ops,       add_normalization_ops, add_pad_ops,       add_pool_ops,     add_quantization_ops,
+             add_random_ops,     add_recurrent_ops,     add_reduction_ops, add_resize_ops,   add_sampling_ops,
+             add_selection_ops,  add_sequence_ops,      add_shape_ops,     add_signal_ops,   add_text_ops,
+             add_training_ops,   add_ml_feature_ops,    add_ml_linear_ops, add_ml_tree_ops,  add_fast_plan,
          }) {
       add_family(registry);
     }

@@ -14,18 +14,22 @@ namespace rushlight::ops {
 namespace {
 
 Strings string_concat(const Strings& a, const Strings& b) {
-  const auto positions = [](const Strings& strings) { return at::arange(std::ssize(strings.items)).view(strings.shape); };
+  const auto positions = [](const Strings& strings) {
+    return at::arange(std::ssize(strings.items)).view(strings.shape);
+  };
   const Tensors pairs = at::broadcast_tensors({positions(a), positions(b)});
   Strings result{.shape = pairs[0].sizes().vec()};
-  std::ranges::transform(to_ints(pairs[0]), to_ints(pairs[1]), std::back_inserter(result.items),
-                         [&](int64_t i, int64_t j) { return a.items[static_cast<size_t>(i)] + b.items[static_cast<size_t>(j)]; });
+  std::ranges::transform(
+      to_ints(pairs[0]), to_ints(pairs[1]), std::back_inserter(result.items),
+      [&](int64_t i, int64_t j) { return a.items[static_cast<size_t>(i)] + b.items[static_cast<size_t>(j)]; });
   return result;
 }
 
 Kernel regex_full_match(const Node& node) {
   return [pattern = compile_pattern(node.attr<std::string>("pattern"))](const Strings& x) {
     Tensor matches = at::empty(x.shape, at::kBool);
-    std::ranges::transform(x.items, matches.data_ptr<bool>(), [&](const std::string& item) { return RE2::FullMatch(item, *pattern); });
+    std::ranges::transform(x.items, matches.data_ptr<bool>(),
+                           [&](const std::string& item) { return RE2::FullMatch(item, *pattern); });
     return matches;
   };
 }
@@ -49,10 +53,12 @@ Names split(std::string_view rest, const std::string& delimiter, int64_t most_sp
 }
 
 Kernel string_split(const Node& node) {
-  return [delimiter = node.attr<std::string>("delimiter", ""), most = node.attr<int64_t>("maxsplit", -1)](const Strings& x) {
+  return [delimiter = node.attr<std::string>("delimiter", ""),
+          most = node.attr<int64_t>("maxsplit", -1)](const Strings& x) {
     std::vector<Names> rows;
     Ints counts;
-    for (const std::string& item : x.items) counts.push_back(std::ssize(rows.emplace_back(split(item, delimiter, most))));
+    for (const std::string& item : x.items)
+      counts.push_back(std::ssize(rows.emplace_back(split(item, delimiter, most))));
     Strings parts{.shape = x.shape};
     parts.shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
     for (Names& row : rows) {
@@ -68,21 +74,26 @@ std::string change_case(std::string_view item, bool upper) {
   for (const char32_t character : decode_utf8(item)) {
     const auto code = static_cast<utf8proc_int32_t>(character);
     // utf8proc pairs the sharp s with its rare capital; Unicode's simple mapping leaves it as it is.
-    append_utf8(changed, upper && character == U'ß' ? character : static_cast<char32_t>(upper ? utf8proc_toupper(code) : utf8proc_tolower(code)));
+    append_utf8(changed, upper && character == U'ß'
+                             ? character
+                             : static_cast<char32_t>(upper ? utf8proc_toupper(code) : utf8proc_tolower(code)));
   }
   return changed;
 }
 
 // Case follows Unicode's simple mappings, whatever the locale.
 Kernel string_normalizer(const Node& node) {
-  const auto key = [sensitive = node.flag("is_case_sensitive")](const std::string& word) { return sensitive ? word : change_case(word, false); };
+  const auto key = [sensitive = node.flag("is_case_sensitive")](const std::string& word) {
+    return sensitive ? word : change_case(word, false);
+  };
   std::unordered_set<std::string> stopwords;
   for (const std::string& word : node.attr<Names>("stopwords", {})) stopwords.insert(key(word));
   return [key, stopwords, action = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"})](const Strings& x) {
     require(x.shape.size() == 1 || (x.shape.size() == 2 && x.shape[0] == 1), "the input must be [C] or [1, C]");
     Strings y{.shape = x.shape};
     for (const std::string& item : x.items) {
-      if (stopwords.empty() || !stopwords.contains(key(item))) y.items.push_back(action == 0 ? item : change_case(item, action == 2));
+      if (stopwords.empty() || !stopwords.contains(key(item)))
+        y.items.push_back(action == 0 ? item : change_case(item, action == 2));
     }
     if (y.items.empty()) y.items.emplace_back();
     y.shape.back() = std::ssize(y.items);
@@ -99,11 +110,13 @@ class TfIdfVectorizer {
         counts_once_(node.choice("mode", {"TF", "IDF", "TFIDF"}) == 1),
         columns_(node.attr<Ints>("ngram_indexes")),
         weights_(node.attr<std::string>("mode") == "TF" ? Floats{} : node.attr<Floats>("weights", {})) {
-    require(shortest_ > 0 && longest_ >= shortest_ && most_skips_ >= 0, "the gram lengths or the skip count are out of range");
+    require(shortest_ > 0 && longest_ >= shortest_ && most_skips_ >= 0,
+            "the gram lengths or the skip count are out of range");
     require(!columns_.empty() && std::ranges::min(columns_) >= 0, "ngram_indexes must list columns");
     require(weights_.empty() || weights_.size() == columns_.size(), "weights must be as long as ngram_indexes");
     Ints pool = node.attr<Ints>("pool_int64s", {});
-    for (const std::string& word : node.attr<Names>("pool_strings", {})) pool.push_back(words_.emplace(word, words_.size()).first->second);
+    for (const std::string& word : node.attr<Names>("pool_strings", {}))
+      pool.push_back(words_.emplace(word, words_.size()).first->second);
     Ints starts = node.attr<Ints>("ngram_counts");
     starts.push_back(std::ssize(pool));
     require(starts[0] >= 0 && std::ranges::is_sorted(starts), "ngram_counts must rise within the pool");
@@ -126,8 +139,10 @@ class TfIdfVectorizer {
     const Tensor y = at::zeros({rows, width_}, at::kFloat);
     for (int64_t row = 0; row < rows; ++row) {
       const size_t length = tokens.size() / static_cast<size_t>(rows);
-      for (const auto& [gram, count] : count_grams(std::span(tokens).subspan(static_cast<size_t>(row) * length, length))) {
-        y.data_ptr<float>()[row * width_ + columns_[gram]] += (counts_once_ ? 1 : count) * (weights_.empty() ? 1 : weights_[gram]);
+      for (const auto& [gram, count] :
+           count_grams(std::span(tokens).subspan(static_cast<size_t>(row) * length, length))) {
+        y.data_ptr<float>()[row * width_ + columns_[gram]] +=
+            (counts_once_ ? 1 : count) * (weights_.empty() ? 1 : weights_[gram]);
       }
     }
     return shape.size() == 2 ? y : y[0];
@@ -153,7 +168,8 @@ class TfIdfVectorizer {
         gram.clear();
         for (size_t i = first; i < tokens.size() && std::ssize(gram) < longest_; i += stride) {
           gram.push_back(tokens[i]);
-          if (const auto found = grams_.find(gram); found != grams_.end() && std::ssize(gram) >= shortest) ++counts[found->second];
+          if (const auto found = grams_.find(gram); found != grams_.end() && std::ssize(gram) >= shortest)
+            ++counts[found->second];
         }
       }
     }

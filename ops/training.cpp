@@ -12,19 +12,24 @@
 namespace rushlight::ops {
 namespace {
 
-// Given the learning rate, the step count, a tensor, its regularized gradient and its states, gives the new tensor and states.
-using Update = std::function<Tensors(double rate, double step, const Tensor& x, const Tensor& gradient, const Tensors& states)>;
+// Given the learning rate, the step count, a tensor, its regularized gradient and its states, gives the new tensor and
+// states.
+using Update =
+    std::function<Tensors(double rate, double step, const Tensor& x, const Tensor& gradient, const Tensors& states)>;
 
 // The inputs and outputs are grouped by role: all tensors, then all gradients, then each kind of state.
 Kernel optimizer(const Node& node, size_t state_count, Update update) {
   const size_t count = (node.inputs.size() - 2) / (2 + state_count);
-  require(node.inputs.size() == 2 + count * (2 + state_count), "each tensor needs a gradient and {} states", state_count);
-  return [=, decay = node.attr<float>("norm_coefficient"), update = std::move(update)](double rate, int64_t step, const Tensors& inputs) {
+  require(node.inputs.size() == 2 + count * (2 + state_count), "each tensor needs a gradient and {} states",
+          state_count);
+  return [=, decay = node.attr<float>("norm_coefficient"), update = std::move(update)](double rate, int64_t step,
+                                                                                       const Tensors& inputs) {
     Tensors outputs(count * (1 + state_count));
     for (size_t i = 0; i < count; ++i) {
       Tensors states;
       for (size_t kind = 0; kind < state_count; ++kind) states.push_back(inputs[(2 + kind) * count + i]);
-      const Tensors results = update(rate, static_cast<double>(step), inputs[i], inputs[count + i] + inputs[i] * decay, states);
+      const Tensors results =
+          update(rate, static_cast<double>(step), inputs[i], inputs[count + i] + inputs[i] * decay, states);
       for (size_t role = 0; role < results.size(); ++role) outputs[role * count + i] = results[role];
     }
     return outputs;
@@ -42,9 +47,9 @@ Kernel adagrad(const Node& node) {
 
 Kernel adam(const Node& node) {
   return optimizer(node, 2,
-                   [alpha = double{node.attr<float>("alpha")}, beta = double{node.attr<float>("beta")}, epsilon = node.attr<float>("epsilon"),
-                    shrink = node.attr<float>("norm_coefficient_post")](double rate, double step, const Tensor& x, const Tensor& gradient,
-                                                                        const Tensors& states) {
+                   [alpha = double{node.attr<float>("alpha")}, beta = double{node.attr<float>("beta")},
+                    epsilon = node.attr<float>("epsilon"), shrink = node.attr<float>("norm_coefficient_post")](
+                       double rate, double step, const Tensor& x, const Tensor& gradient, const Tensors& states) {
                      const Tensor mean = alpha * states[0] + (1 - alpha) * gradient;
                      const Tensor squares = beta * states[1] + (1 - beta) * gradient * gradient;
                      if (step > 0) rate *= std::sqrt(1 - std::pow(beta, step)) / (1 - std::pow(alpha, step));
@@ -54,7 +59,8 @@ Kernel adam(const Node& node) {
 
 Kernel momentum(const Node& node) {
   return optimizer(node, 1,
-                   [alpha = node.attr<float>("alpha"), beta = node.attr<float>("beta"), nesterov = node.choice("mode", {"standard", "nesterov"}) == 1](
+                   [alpha = node.attr<float>("alpha"), beta = node.attr<float>("beta"),
+                    nesterov = node.choice("mode", {"standard", "nesterov"}) == 1](
                        double rate, double step, const Tensor& x, const Tensor& gradient, const Tensors& states) {
                      const Tensor velocity = alpha * states[0] + (step > 0 ? beta : 1) * gradient;
                      return Tensors{x - rate * (nesterov ? gradient + alpha * velocity : velocity), velocity};
@@ -83,7 +89,8 @@ std::optional<Patch> attach_differentiated_graph(const Node& node, const GraphVi
       defined.insert(name);
     } else if (!producer) {
       fail("y depends on '{}', which is in neither xs nor zs, nor computed before this node", name);
-    } else if (const auto missing = std::ranges::find_if(producer->inputs, [&](const auto& input) { return !defined.contains(input); });
+    } else if (const auto missing =
+                   std::ranges::find_if(producer->inputs, [&](const auto& input) { return !defined.contains(input); });
                missing != producer->inputs.end()) {
       wanted.push_back(*missing);
     } else {
@@ -110,9 +117,11 @@ Kernel gradient(const Node& node, const Target& target) {
       inputs.push_back(i < count ? variables.back() : call.input(i));
     }
     const Tensor y = body.run(std::move(inputs), call.context())[0].tensor();
-    const Tensors gradients = y.requires_grad() ? torch::autograd::grad({y}, variables, {at::ones_like(y)}, false, false, /*allow_unused=*/true)
+    const Tensors gradients = y.requires_grad() ? torch::autograd::grad({y}, variables, {at::ones_like(y)}, false,
+                                                                        false, /*allow_unused=*/true)
                                                 : Tensors(count);
-    for (size_t i = 0; i < count; ++i) call.set(i, gradients[i].defined() ? gradients[i] : at::zeros_like(variables[i]));
+    for (size_t i = 0; i < count; ++i)
+      call.set(i, gradients[i].defined() ? gradients[i] : at::zeros_like(variables[i]));
   };
 }
 

@@ -23,7 +23,8 @@ std::u32string decode_utf8(std::string_view encoded) {
 
 void append_utf8(std::string& encoded, char32_t character) {
   std::array<utf8proc_uint8_t, 4> bytes{};
-  encoded.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data()));
+  encoded.append(bytes.begin(),
+                 bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data()));
 }
 
 std::shared_ptr<const RE2> compile_pattern(const std::string& pattern, bool longest_match) {

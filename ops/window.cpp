@@ -8,7 +8,8 @@ namespace {
 // The upper bound keeps the products of these numbers from overflowing.
 Ints bounded_attr(const Node& node, std::string_view key, int64_t lowest) {
   const Ints values = node.attr<Ints>(key, {});
-  for (const int64_t value : values) require(value >= lowest && value < INT32_MAX, "{} in '{}' is out of range", value, key);
+  for (const int64_t value : values)
+    require(value >= lowest && value < INT32_MAX, "{} in '{}' is out of range", value, key);
   return values;
 }
 
@@ -21,7 +22,8 @@ Ints or_filled(const Ints& values, size_t count, int64_t fill, std::string_view 
 
 Ints Geometry::exact_pads() const {
   Ints pads = pads_begin;
-  for (size_t i = 0; i < axes(); ++i) pads.push_back((output[i] - 1) * strides[i] + extent(i) - input[i] - pads_begin[i]);
+  for (size_t i = 0; i < axes(); ++i)
+    pads.push_back((output[i] - 1) * strides[i] + extent(i) - input[i] - pads_begin[i]);
   return pads;
 }
 
@@ -89,7 +91,8 @@ Geometry Window::transposed_over(at::IntArrayRef shape, at::IntArrayRef kernel) 
   const Ints extra = or_filled(output_padding_, g.axes(), 0, "output_padding");
   // Some files put batch and channels in output_shape too.
   const size_t skipped = output_shape_.size() == shape.size() ? 2 : 0;
-  require(output_shape_.empty() || output_shape_.size() == g.axes() + skipped, "output_shape must have {} elements", g.axes());
+  require(output_shape_.empty() || output_shape_.size() == g.axes() + skipped, "output_shape must have {} elements",
+          g.axes());
   for (size_t i = 0; i < g.axes(); ++i) {
     const int64_t full = (g.input[i] - 1) * g.strides[i] + g.extent(i) + extra[i];
     if (!output_shape_.empty()) {

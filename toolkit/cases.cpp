@@ -26,18 +26,24 @@ Difference tensor_difference(const Tensor& actual, const Tensor& expected, const
   const Tensor got = convert(actual, exact ? at::kLong : at::kDouble).cpu().flatten();
   const Tensor wanted = convert(expected, got.scalar_type()).cpu().flatten();
   const double relative = tolerance.relative.value_or(actual.scalar_type() == at::kBFloat16 ? 0x1p-6 : 1e-3);
-  const Tensor wrong = exact ? got != wanted : ~at::isclose(got, wanted, relative, tolerance.absolute, /*equal_nan=*/true);
+  const Tensor wrong =
+      exact ? got != wanted : ~at::isclose(got, wanted, relative, tolerance.absolute, /*equal_nan=*/true);
   const auto count = wrong.sum().item<int64_t>();
   if (count == 0) return std::nullopt;
   const Tensor error = (got.to(at::kDouble) - wanted.to(at::kDouble)).abs().nan_to_num(HUGE_VAL);
   const auto worst = error.masked_fill(~wrong, -1).argmax().item<int64_t>();
-  const auto spell = [&](const Tensor& x) { return exact ? text("{}", x[worst].item<int64_t>()) : text("{:.9g}", x[worst].item<double>()); };
-  return text("{} of {} elements differ; at {} it is {}, expected {}", count, got.numel(), position_of(worst, actual.sizes()), spell(got), spell(wanted));
+  const auto spell = [&](const Tensor& x) {
+    return exact ? text("{}", x[worst].item<int64_t>()) : text("{:.9g}", x[worst].item<double>());
+  };
+  return text("{} of {} elements differ; at {} it is {}, expected {}", count, got.numel(),
+              position_of(worst, actual.sizes()), spell(got), spell(wanted));
 }
 
-Difference list_difference(const std::vector<Value>& actual, const std::vector<Value>& expected, const Tolerance& tolerance) {
+Difference list_difference(const std::vector<Value>& actual, const std::vector<Value>& expected,
+                           const Tolerance& tolerance) {
   for (size_t i = 0; i < actual.size(); ++i) {
-    if (const Difference difference = find_difference(actual[i], expected[i], tolerance)) return text("item {}: {}", i, *difference);
+    if (const Difference difference = find_difference(actual[i], expected[i], tolerance))
+      return text("item {}: {}", i, *difference);
   }
   return std::nullopt;
 }
@@ -48,7 +54,8 @@ Difference map_difference(const Map& actual, const Map& expected, const Toleranc
     const Carrier keys(Carry::kOrder, {&map.keys, 1});
     const Carrier values(Carry::kBits, {&map.values, 1});
     const Tensor order = keys.encode(map.keys).argsort();
-    return std::vector{keys.decode(keys.encode(map.keys).take(order)), values.decode(values.encode(map.values).cpu().take(order))};
+    return std::vector{keys.decode(keys.encode(map.keys).take(order)),
+                       values.decode(values.encode(map.values).cpu().take(order))};
   };
   return list_difference(sorted(actual), sorted(expected), tolerance);
 }
@@ -65,11 +72,14 @@ Tolerance tolerance_of(const fs::path& folder) {
 Difference run_data_set(const Session& session, const fs::path& folder, const Tolerance& tolerance) {
   const std::vector<Value> outputs = session.run(load_input_folder(folder, session));
   const std::vector<fs::path> files = numbered_files(folder, "output");
-  require(files.size() == outputs.size(), "it has {} expected outputs, but the model gives {}", files.size(), outputs.size());
+  require(files.size() == outputs.size(), "it has {} expected outputs, but the model gives {}", files.size(),
+          outputs.size());
   for (size_t i = 0; i < files.size(); ++i) {
     const ValueInfo& output = session.outputs()[i];
-    const Value expected = load_proto_value(files[i], output.type.kind == Type::Kind::kUnknown ? Type::of(outputs[i]) : output.type).value;
-    if (const Difference difference = find_difference(outputs[i], expected, tolerance)) return text("output '{}': {}", output.name, *difference);
+    const Value expected =
+        load_proto_value(files[i], output.type.kind == Type::Kind::kUnknown ? Type::of(outputs[i]) : output.type).value;
+    if (const Difference difference = find_difference(outputs[i], expected, tolerance))
+      return text("output '{}': {}", output.name, *difference);
   }
   return std::nullopt;
 }
@@ -77,7 +87,8 @@ Difference run_data_set(const Session& session, const fs::path& folder, const To
 CaseResult run_data_sets(const fs::path& folder, const SessionOptions& options) {
   std::vector<fs::path> data_sets;
   for (const auto& entry : fs::directory_iterator(folder)) {
-    if (entry.is_directory() && entry.path().filename().string().starts_with("test_data_set_")) data_sets.push_back(entry.path());
+    if (entry.is_directory() && entry.path().filename().string().starts_with("test_data_set_"))
+      data_sets.push_back(entry.path());
   }
   require(!data_sets.empty(), "it has no test_data_set_N folder");
   std::ranges::sort(data_sets);
@@ -85,7 +96,8 @@ CaseResult run_data_sets(const fs::path& folder, const SessionOptions& options) 
   const Tolerance tolerance = tolerance_of(folder);
   for (const fs::path& data_set : data_sets) {
     const std::string name = data_set.filename().string();
-    const Difference difference = in_context([&] { return name; }, [&] { return run_data_set(session, data_set, tolerance); });
+    const Difference difference =
+        in_context([&] { return name; }, [&] { return run_data_set(session, data_set, tolerance); });
     if (difference) return {CaseResult::Status::kFail, text("{}: {}", name, *difference)};
   }
   return {};
@@ -94,7 +106,8 @@ CaseResult run_data_sets(const fs::path& folder, const SessionOptions& options) 
 }  // namespace
 
 std::optional<std::string> find_difference(const Value& actual, const Value& expected, const Tolerance& tolerance) {
-  if (describe(actual) != describe(expected)) return text("it is {}, expected {}", describe(actual), describe(expected));
+  if (describe(actual) != describe(expected))
+    return text("it is {}, expected {}", describe(actual), describe(expected));
   if (actual.is_tensor()) return tensor_difference(actual.tensor(), expected.tensor(), tolerance);
   if (actual.is_sequence()) return list_difference(actual.sequence().items, expected.sequence().items, tolerance);
   if (actual.is_map()) return map_difference(actual.map(), expected.map(), tolerance);

@@ -24,15 +24,19 @@ std::string abridged(int64_t size, int64_t shown, const Spell& item) {
 
 std::string nested(at::IntArrayRef shape, int64_t offset, int64_t budget, const Spell& element) {
   if (shape.empty()) return element(offset);
-  if (budget == 0) return "[...]";
+  if (budget <= 1 && element_count(shape) > 1) return "[...]";
   const int64_t stride = element_count(shape.slice(1));
   const int64_t shown = stride <= 1 ? std::max<int64_t>(budget, 4) : std::max<int64_t>(budget / stride, 2);
   const int64_t each = budget / std::max<int64_t>(std::min(shape[0], shown), 1);
-  return "[" + abridged(shape[0], shown, [&](int64_t i) { return nested(shape.slice(1), offset * shape[0] + i, each, element); }) + "]";
+  return "[" +
+         abridged(shape[0], shown,
+                  [&](int64_t i) { return nested(shape.slice(1), offset * shape[0] + i, each, element); }) +
+         "]";
 }
 
 Spell speller(const Value& value) {
-  if (value.is_strings()) return [value](int64_t i) { return "\"" + printable(value.strings().items[static_cast<size_t>(i)]) + "\""; };
+  if (value.is_strings())
+    return [value](int64_t i) { return "\"" + printable(value.strings().items[static_cast<size_t>(i)]) + "\""; };
   return [flat = value.tensor().flatten()](int64_t i) {
     const Tensor element = flat[i];
     const at::ScalarType dtype = element.scalar_type();
@@ -52,12 +56,16 @@ std::string preview(const Value& value) {
   if (value.is_none()) return "none";
   if (value.is_sequence()) {
     const auto& items = value.sequence().items;
-    return "(" + abridged(std::ssize(items), kShownItems, [&](int64_t i) { return preview(items[static_cast<size_t>(i)]); }) + ")";
+    return "(" +
+           abridged(std::ssize(items), kShownItems, [&](int64_t i) { return preview(items[static_cast<size_t>(i)]); }) +
+           ")";
   }
   if (!value.is_map()) return nested(value.shape(), 0, kShownElements, speller(value));
   const Spell key = speller(value.map().keys);
   const Spell item = speller(value.map().values);
-  return "{" + abridged(value.map().keys.shape()[0], kShownElements, [&](int64_t i) { return key(i) + ": " + item(i); }) + "}";
+  return "{" +
+         abridged(value.map().keys.shape()[0], kShownElements, [&](int64_t i) { return key(i) + ": " + item(i); }) +
+         "}";
 }
 
 std::string statistics(const Value& value) {
@@ -66,7 +74,8 @@ std::string statistics(const Value& value) {
   const Tensor nan = x.isnan();
   const auto nans = nan.sum().item<int64_t>();
   if (nans == x.numel()) return text("nan {}", nans);
-  return text("min {:.6g} max {:.6g} nan {}", x.masked_fill(nan, HUGE_VAL).min().item<double>(), x.masked_fill(nan, -HUGE_VAL).max().item<double>(), nans);
+  return text("min {:.6g} max {:.6g} nan {}", x.masked_fill(nan, HUGE_VAL).min().item<double>(),
+              x.masked_fill(nan, -HUGE_VAL).max().item<double>(), nans);
 }
 
 std::string printable(std::string_view raw) {

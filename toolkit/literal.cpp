@@ -16,7 +16,8 @@ using Leaves = std::vector<const Json*>;
 constexpr size_t kMaxRank = 64;
 
 void collect_leaves(const Json& json, at::IntArrayRef shape, Leaves& leaves) {
-  require(shape.empty() ? !json.is_structured() : json.is_array() && std::ssize(json) == shape[0], "the lists are ragged");
+  require(shape.empty() ? !json.is_structured() : json.is_array() && std::ssize(json) == shape[0],
+          "the lists are ragged");
   if (shape.empty()) {
     leaves.push_back(&json);
     return;

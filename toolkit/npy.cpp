@@ -19,8 +19,20 @@ constexpr size_t kHeaderAlignment = 64;
 
 using enum ElementType;
 constexpr auto kCodes = std::to_array<std::pair<std::string_view, ElementType>>({
-    {"b1", kBool},   {"i1", kInt8},   {"i2", kInt16},   {"i4", kInt32}, {"i8", kInt64},  {"u1", kUInt8},     {"u2", kUInt16},
-    {"u4", kUInt32}, {"u8", kUInt64}, {"f2", kFloat16}, {"f4", kFloat}, {"f8", kDouble}, {"c8", kComplex64}, {"c16", kComplex128},
+    {"b1", kBool},
+    {"i1", kInt8},
+    {"i2", kInt16},
+    {"i4", kInt32},
+    {"i8", kInt64},
+    {"u1", kUInt8},
+    {"u2", kUInt16},
+    {"u4", kUInt32},
+    {"u8", kUInt64},
+    {"f2", kFloat16},
+    {"f4", kFloat},
+    {"f8", kDouble},
+    {"c8", kComplex64},
+    {"c16", kComplex128},
 });
 
 std::string_view code_of(ElementType type) {
@@ -54,7 +66,8 @@ Header take_header(std::string_view& bytes) {
   require(!RE2::PartialMatch(fields, kPickled), "it holds pickled Python objects; save strings with dtype=str");
   Header header{.column_major = RE2::PartialMatch(fields, kColumnMajor)};
   std::string_view sizes;
-  require(RE2::PartialMatch(fields, kDtype, &header.byte_order, &header.kind, &header.width) && RE2::PartialMatch(fields, kShape, &sizes),
+  require(RE2::PartialMatch(fields, kDtype, &header.byte_order, &header.kind, &header.width) &&
+              RE2::PartialMatch(fields, kShape, &sizes),
           "its header does not describe a plain array");
   for (int64_t size = 0; RE2::Consume(&sizes, kSize, &size);) header.shape.push_back(size);
   return header;
@@ -76,7 +89,8 @@ std::string to_utf32(std::string_view encoded) {
   std::string units;
   while (!encoded.empty()) {
     utf8proc_int32_t character = 0;
-    const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(encoded.data()), std::ssize(encoded), &character);
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(encoded.data()), std::ssize(encoded), &character);
     require(length > 0, "a string is not valid UTF-8, so NumPy cannot hold it; save to a folder instead");
     units.append(reinterpret_cast<const char*>(&character), 4);
     encoded.remove_prefix(static_cast<size_t>(length));
@@ -118,7 +132,8 @@ Value parse_npy(std::string_view bytes) {
     bytes = swapped;
   }
   if (!header.column_major) return read_elements(header, bytes, header.shape, static_cast<size_t>(item_bytes));
-  const Value transposed = read_elements(header, bytes, {header.shape.rbegin(), header.shape.rend()}, static_cast<size_t>(item_bytes));
+  const Value transposed =
+      read_elements(header, bytes, {header.shape.rbegin(), header.shape.rend()}, static_cast<size_t>(item_bytes));
   Ints axes;
   for (auto axis = std::ssize(header.shape); axis-- > 0;) axes.push_back(axis);
   const Carrier carrier(Carry::kBits, {&transposed, 1});
@@ -128,7 +143,8 @@ Value parse_npy(std::string_view bytes) {
 bool fits_npy(const Type& type) {
   if (type.kind == Type::Kind::kUnknown) return true;
   if (type.kind == Type::Kind::kOptional) return !type.inner.empty() && fits_npy(type.inner[0]);
-  return type.kind == Type::Kind::kTensor && (type.element == kUndefined || type.element == kString || !code_of(type.element).empty());
+  return type.kind == Type::Kind::kTensor &&
+         (type.element == kUndefined || type.element == kString || !code_of(type.element).empty());
 }
 
 std::string to_npy(const Value& value) {
@@ -138,7 +154,8 @@ std::string to_npy(const Value& value) {
   if (value.is_strings()) {
     Names items;
     size_t width = 4;
-    for (const std::string& item : value.strings().items) width = std::max(width, items.emplace_back(to_utf32(item)).size());
+    for (const std::string& item : value.strings().items)
+      width = std::max(width, items.emplace_back(to_utf32(item)).size());
     for (const std::string& item : items) data.append(item).append(width - item.size(), '\0');
     code = text("U{}", width / 4);
   } else {
@@ -148,7 +165,8 @@ std::string to_npy(const Value& value) {
   std::string fields = text("{{'descr': '<{}', 'fortran_order': False, 'shape': ({})}}", code,
                             join(value.shape(), "", [](int64_t size) { return text("{},", size); }));
   fields.append(-(fields.size() + 11) % kHeaderAlignment, ' ').push_back('\n');
-  const std::array<char, 4> version_and_length{1, 0, static_cast<char>(fields.size()), static_cast<char>(fields.size() >> 8)};
+  const std::array<char, 4> version_and_length{1, 0, static_cast<char>(fields.size()),
+                                               static_cast<char>(fields.size() >> 8)};
   return std::string(kMagic).append(version_and_length.data(), 4).append(fields).append(data);
 }
 

@@ -45,7 +45,8 @@ Feeds read_archive(const std::filesystem::path& path) {
     require(member != nullptr, "{}", zip_strerror(archive.get()));
     std::string name = member;
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    values[name] = in_context([&] { return text("'{}'", name); }, [&] { return parse_npy(read_member(archive.get(), i)); });
+    values[name] =
+        in_context([&] { return text("'{}'", name); }, [&] { return parse_npy(read_member(archive.get(), i)); });
   }
   return values;
 }
@@ -57,9 +58,11 @@ void write_archive(const std::filesystem::path& path, const std::vector<Constant
   std::set<std::string> written;
   for (const Constant& value : values) {
     if (!written.insert(value.name).second) continue;
-    const std::string& content = contents.emplace_back(in_context([&] { return text("'{}'", value.name); }, [&] { return to_npy(value.value); }));
+    const std::string& content = contents.emplace_back(
+        in_context([&] { return text("'{}'", value.name); }, [&] { return to_npy(value.value); }));
     zip_source_t* source = zip_source_buffer(archive.get(), content.data(), content.size(), 0);
-    const zip_int64_t index = zip_file_add(archive.get(), (value.name + std::string(kSuffix)).c_str(), source, ZIP_FL_ENC_GUESS);
+    const zip_int64_t index =
+        zip_file_add(archive.get(), (value.name + std::string(kSuffix)).c_str(), source, ZIP_FL_ENC_GUESS);
     if (index < 0) zip_source_free(source);
     require(index >= 0, "{}", zip_strerror(archive.get()));
     zip_set_file_compression(archive.get(), static_cast<zip_uint64_t>(index), ZIP_CM_STORE, 0);

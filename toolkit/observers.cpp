@@ -16,7 +16,9 @@ std::string describe_inputs(const Node& node, const Call& call) {
   return join(inputs);
 }
 
-std::string name_of(const Node& node) { return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name; }
+std::string name_of(const Node& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+}
 
 }  // namespace
 
@@ -39,7 +41,9 @@ void TraceWriter::write(const Node& node, const Call& call, const std::string& r
   if (const auto iteration = scopes.empty() ? std::nullopt : scopes.back().iteration) line += text("[{}] ", *iteration);
   line += text("{} '{}'", node.qualified_op(), name_of(node));
   if (!node.attributes.empty()) {
-    line += " <" + join(node.attributes, " ", [](const auto& entry) { return entry.first + "=" + describe(entry.second); }) + ">";
+    line += " <" +
+            join(node.attributes, " ", [](const auto& entry) { return entry.first + "=" + describe(entry.second); }) +
+            ">";
   }
   *out_ << printable(text("{} ({}) -> {}", line, describe_inputs(node, call), results)) << '\n';
 }
@@ -75,7 +79,12 @@ std::string Profiler::chrome_trace() const {
   using Json = nlohmann::json;
   Json events = Json::array();
   for (const Event& event : events_) {
-    events.push_back({{"name", event.op}, {"ph", "X"}, {"pid", 0}, {"tid", 0}, {"ts", event.start.count()}, {"dur", event.duration.count()},
+    events.push_back({{"name", event.op},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", 0},
+                      {"ts", event.start.count()},
+                      {"dur", event.duration.count()},
                       {"args", {{"node", event.name}, {"inputs", event.inputs}}}});
   }
   return Json{{"traceEvents", std::move(events)}}.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -28,7 +28,8 @@ Ints settle_shape(const Type& type, const Symbols& symbols) {
 }
 
 Tensor draw(const Type& type, const Ints& shape, std::pair<double, double> range, const at::Generator& generator) {
-  require(type.kind == Type::Kind::kTensor && type.element != ElementType::kString, "{} cannot be drawn at random", describe(type));
+  require(type.kind == Type::Kind::kTensor && type.element != ElementType::kString, "{} cannot be drawn at random",
+          describe(type));
   const auto [low, high] = range;
   require(low <= high, "the range [{}, {}] is empty", low, high);
   element_count(shape);
@@ -44,7 +45,8 @@ void add_random_inputs(Feeds& feeds, const Session& session, const RandomInputs&
   Symbols symbols;
   for (const auto& [name, shape] : options.shapes) learn_symbols(session.input(name).type, shape, symbols);
   for (const auto& [name, value] : feeds) {
-    if (value.element_type() != ElementType::kUndefined) learn_symbols(session.input(name).type, value.shape(), symbols);
+    if (value.element_type() != ElementType::kUndefined)
+      learn_symbols(session.input(name).type, value.shape(), symbols);
   }
   for (const auto& [name, range] : options.ranges) {
     if (!name.empty()) session.input(name);
@@ -55,10 +57,12 @@ void add_random_inputs(Feeds& feeds, const Session& session, const RandomInputs&
     auto range = options.ranges.find(input.name);
     if (range == options.ranges.end()) range = options.ranges.find("");
     const auto shape = options.shapes.find(input.name);
-    feeds[input.name] = in_context([&] { return text("input '{}'", input.name); }, [&] {
-      return draw(input.type, shape != options.shapes.end() ? shape->second : settle_shape(input.type, symbols),
-                  range != options.ranges.end() ? range->second : std::pair(0.0, 1.0), generator);
-    });
+    feeds[input.name] = in_context(
+        [&] { return text("input '{}'", input.name); },
+        [&] {
+          return draw(input.type, shape != options.shapes.end() ? shape->second : settle_shape(input.type, symbols),
+                      range != options.ranges.end() ? range->second : std::pair(0.0, 1.0), generator);
+        });
   }
 }
 

@@ -2,7 +2,8 @@
 
 namespace rushlight::ops::fast {
 
-Matrices::Matrices(const Tensor& tensor, at::IntArrayRef batch_shape) : sizes_(batch_shape), strides_(batch_shape.size(), 0) {
+Matrices::Matrices(const Tensor& tensor, at::IntArrayRef batch_shape)
+    : sizes_(batch_shape), strides_(batch_shape.size(), 0) {
   const auto size = [&](int64_t from_back) { return from_back <= tensor.dim() ? tensor.size(-from_back) : 1; };
   const auto stride = [&](int64_t from_back) { return size(from_back) == 1 ? 0 : tensor.stride(-from_back); };
   first_ = {floats(tensor), size(2), size(1), stride(2), stride(1)};
@@ -22,11 +23,13 @@ void RightOperand::use(const Matrix& matrix, int64_t rows) {
   matrix_ = matrix;
   if (matrix.row_stride == 1 && rows < kRowsWorthTransposing) {
     panels_.reset();
-  } else if (matrix.column_stride == 1 && matrix.row_stride > 0 && matrix.columns % simd::products().lanes == 0 && rows < kRowsWorthCopying) {
+  } else if (matrix.column_stride == 1 && matrix.row_stride > 0 && matrix.columns % simd::products().lanes == 0 &&
+             rows < kRowsWorthCopying) {
     panels_ = {reinterpret_cast<const char*>(matrix.data), matrix.rows, matrix.columns, matrix.row_stride * 4};
   } else {
     if (!packed_.defined()) packed_ = allocate({packed_size(matrix.rows, matrix.columns)});
-    panels_ = pack(packed_.data_ptr<float>(), matrix.data, matrix.rows, matrix.columns, matrix.row_stride, matrix.column_stride);
+    panels_ = pack(packed_.data_ptr<float>(), matrix.data, matrix.rows, matrix.columns, matrix.row_stride,
+                   matrix.column_stride);
   }
 }
 
@@ -36,7 +39,8 @@ void RightOperand::multiply(const Matrix& left, float* out, int64_t out_stride) 
     return;
   }
   for (int64_t row = 0; row < left.rows; ++row) {
-    simd::rows().dots(out + row * out_stride, left.data + row * left.row_stride, matrix_.rows, matrix_.data, matrix_.column_stride, matrix_.columns);
+    simd::rows().dots(out + row * out_stride, left.data + row * left.row_stride, matrix_.rows, matrix_.data,
+                      matrix_.column_stride, matrix_.columns);
   }
 }
 

@@ -9,15 +9,18 @@ namespace rushlight::ops {
 
 void add_fast_plan(Registry& ops) {
   using namespace fast;
-  for (const auto add : {add_simplifications, add_recognitions, add_attention, add_conv, add_linear, add_quantized, add_epilogues,
-                         add_normalization, add_pools, add_recurrent, add_tensor_ops, add_pointwise, add_compiled}) {
+  for (const auto add :
+       {add_simplifications, add_recognitions, add_attention, add_conv, add_linear, add_quantized, add_epilogues,
+        add_normalization, add_pools, add_recurrent, add_tensor_ops, add_pointwise, add_compiled}) {
     add(ops);
   }
 }
 
 namespace fast {
 
-bool has_fused_kernels(const Target& target) { return target.device.is_cpu() && target.precision != Precision::kFloat64; }
+bool has_fused_kernels(const Target& target) {
+  return target.device.is_cpu() && target.precision != Precision::kFloat64;
+}
 
 void add_cpu_rule(Registry& ops, Rule rule) {
   rule.propose = [propose = std::move(rule.propose)](const Node& node, const GraphView& graph) {
@@ -63,7 +66,8 @@ Kernel or_original(const Node& fused, const Target& target, std::function<bool(C
 }
 
 Rule wrap_in(const std::string& op_type, Names on, std::function<bool(const Node&)> applies) {
-  const auto propose = [op_type, applies = std::move(applies)](const Node& node, const GraphView& graph) -> std::optional<Patch> {
+  const auto propose = [op_type, applies = std::move(applies)](const Node& node,
+                                                               const GraphView& graph) -> std::optional<Patch> {
     if (graph.element_type(node.inputs[0]) != ElementType::kFloat || (applies && !applies(node))) return std::nullopt;
     Node fused = fused_node(op_type, node, node.inputs, node.attributes);
     attach_original(fused, {node}, graph);

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "ops/common.h"
+#include "ops/fast/parallel.h"
 #include "ops/fast/simd/simd.h"
 #include "rushlight/memory.h"
 #include "rushlight/plan.h"
@@ -32,7 +33,8 @@ void add_compiled(Registry& ops);
 /// Registers "rushlight:<name>", which yields floats.
 template <class Definition>
 Operator& add_fused(Registry& ops, const std::string& name, Definition definition) {
-  Operator& op = ops.add(kDomain + ":" + name, 1, std::move(definition)).depends_on(Dependence::kInputs).keep_subgraphs();
+  Operator& op =
+      ops.add(kDomain + ":" + name, 1, std::move(definition)).depends_on(Dependence::kInputs).keep_subgraphs();
   op.output_type = [](const Node&, size_t, const GraphView&) { return ElementType::kFloat; };
   return op;
 }
@@ -64,18 +66,6 @@ inline Attribute tensor_attribute(Tensor tensor) { return {Constant{.value = std
 
 /// The tensor itself if it has this layout, and otherwise a pooled copy that has.
 Tensor dense(const Tensor& x, at::MemoryFormat format = at::MemoryFormat::Contiguous);
-
-/// Calls `body(begin, end)` on parts of [0, count), on several threads if there is enough work.
-/// `cost` is roughly the floats that one item reads and writes.
-template <class Body>
-void parallel_ranges(int64_t count, int64_t cost, const Body& body) {
-  constexpr int64_t kWorthAThread = 16384;
-  if (count * cost < 2 * kWorthAThread || count == 1) {
-    body(int64_t{0}, count);
-  } else {
-    at::parallel_for(0, count, std::max<int64_t>(kWorthAThread / cost, 1), body);
-  }
-}
 
 /// A value that is made when it is first needed, once, whichever thread asks.
 template <class T>

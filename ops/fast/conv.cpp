@@ -16,11 +16,13 @@ constexpr int64_t kBytes = sizeof(float);
 std::optional<Patch> lower_conv(const Node& node, const GraphView& graph) {
   const Tensor* weights = float_constant(graph, node.inputs[1]);
   const Tensor* bias = node.has_input(2) ? float_constant(graph, node.inputs[2]) : nullptr;
-  if (!weights || weights->dim() < 3 || weights->dim() > 5 || weights->numel() == 0 || (node.has_input(2) && !bias)) return std::nullopt;
+  if (!weights || weights->dim() < 3 || weights->dim() > 5 || weights->numel() == 0 || (node.has_input(2) && !bias))
+    return std::nullopt;
   Node conv = fused_node(node.op_type, node, {node.inputs[0]}, node.attributes);
   conv.attributes["weights"] = tensor_attribute(*weights);
   if (bias) {
-    if (bias->numel() != (node.is("Conv") ? weights->size(0) : weights->size(1) * Convolution(node).groups)) return std::nullopt;
+    if (bias->numel() != (node.is("Conv") ? weights->size(0) : weights->size(1) * Convolution(node).groups))
+      return std::nullopt;
     conv.attributes["bias"] = tensor_attribute(bias->flatten());
   }
   // The convolution can read the parts of a concatenation where they are.
@@ -69,21 +71,34 @@ Tensor gather_padded(const Tensors& sources, int64_t channels, const Geometry& g
 class Conv {
  public:
   explicit Conv(const Node& node)
-      : convolution_(node), transposed_(node.op_type == "ConvTranspose"), weights_(tensor_attr(node, "weights")), epilogue_(node) {}
+      : convolution_(node),
+        transposed_(node.op_type == "ConvTranspose"),
+        weights_(tensor_attr(node, "weights")),
+        shape_(weights_.sizes().vec()),
+        epilogue_(node) {
+    // Where a product is the only way, the weights are not needed again once they are packed.
+    const bool may_use_winograd =
+        weights_.sizes().slice(2) == at::IntArrayRef{3, 3} && node.attr<Ints>("strides", {1, 1}) == Ints{1, 1};
+    if (transposed_ || convolution_.groups > 1 || weights_.dim() > 4 || may_use_winograd) return;
+    matrix();
+    weights_.reset();
+  }
 
   void operator()(Call& call) const {
     Tensors sources;
     Ints shape;
     for (size_t i = 0; i + (epilogue_.has_residual() ? 1 : 0) < call.input_count(); ++i) {
       const Tensor& source = sources.emplace_back(call.input(i).tensor());
-      require(source.scalar_type() == at::kFloat && source.dim() == weights_.dim(), "the input must be float, of rank {}", weights_.dim());
+      require(source.scalar_type() == at::kFloat && source.dim() == std::ssize(shape_),
+              "the input must be float, of rank {}", std::ssize(shape_));
       const int64_t channels = i == 0 ? 0 : std::exchange(shape[1], source.size(1));
       require(i == 0 || source.sizes() == shape, "the concatenated inputs differ in shape");
       shape = source.sizes().vec();
       shape[1] += channels;
     }
-    const Geometry g = transposed_ ? convolution_.transposed_geometry(shape, weights_.sizes()) : convolution_.geometry(shape, weights_.sizes());
-    const int64_t outputs = transposed_ ? weights_.size(1) * convolution_.groups : weights_.size(0);
+    const Geometry g =
+        transposed_ ? convolution_.transposed_geometry(shape, shape_) : convolution_.geometry(shape, shape_);
+    const int64_t outputs = transposed_ ? shape_[1] * convolution_.groups : shape_[0];
     const Tensor y = allocate_channels_last(image_shape(shape[0], outputs, g.output));
     call.set(0, epilogue_.apply(call, y, [&](const simd::Epilogue& steps) { compute(sources, y, g, steps); }));
   }
@@ -92,10 +107,12 @@ class Conv {
   void compute(Tensors& sources, const Tensor& y, const Geometry& geometry, const simd::Epilogue& steps) const {
     const Geometry g = as_planar(geometry);
     const int64_t groups = convolution_.groups;
-    const bool is_planar = g.axes() == 2 && element_count(g.input) > 0 && !getenv("RL_DNNL");
-    if (is_planar && !transposed_ && groups == 1) {
+    const bool is_planar = g.axes() == 2;
+    if (element_count(g.input) == 0) {
+      finish_rows(y.zero_(), y.size(1), steps);
+    } else if (is_planar && !transposed_ && groups == 1) {
       if (!by_winograd(sources, y, g, steps)) by_product(sources, y, g, steps);
-    } else if (is_planar && !transposed_ && groups == weights_.size(0) && weights_.size(1) == 1) {
+    } else if (is_planar && !transposed_ && groups == shape_[0] && shape_[1] == 1) {
       const Tensor& taps = depthwise_.get([&] { return weights_.flatten(1).t().contiguous(); });
       slide_stencil(joined(sources), y, g, 0, simd::images().depthwise, floats(taps), steps);
     } else if (is_planar && transposed_ && groups == 1 && has_disjoint_windows(g)) {
@@ -106,17 +123,23 @@ class Conv {
     }
   }
 
-  static Tensor joined(const Tensors& sources) { return to_channels_last(sources.size() == 1 ? sources[0] : at::cat(sources, 1)); }
+  const Weights& matrix() const {
+    return matrix_.get([&] { return Weights(dense(weights_.movedim(1, -1)).flatten(1).t()); });
+  }
+
+  static Tensor joined(const Tensors& sources) {
+    return to_channels_last(sources.size() == 1 ? sources[0] : at::cat(sources, 1));
+  }
 
   bool by_winograd(Tensors& sources, const Tensor& y, const Geometry& g, const simd::Epilogue& steps) const {
-    if (!Winograd::pays(g, y.size(0), weights_.size(1), weights_.size(0))) return false;
+    if (!weights_.defined() || !Winograd::pays(g, y.size(0), shape_[1], shape_[0])) return false;
     for (Tensor& source : sources) source = to_channels_last(source);
     return winograd_.get([&] { return Winograd(weights_); })(sources, y, g, steps);
   }
 
   // Each output pixel is a row of a product, read in place: a segment for each row of its window.
   void by_product(const Tensors& sources, const Tensor& y, const Geometry& g, const simd::Epilogue& steps) const {
-    const int64_t channels = weights_.size(1);
+    const int64_t channels = shape_[1];
     const Ints pads = g.exact_pads();
     const bool in_place = sources.size() == 1 && std::ranges::max(pads) <= 0 && is_channels_last(sources[0]);
     const Tensor image = in_place ? sources[0] : gather_padded(sources, channels, g);
@@ -140,12 +163,13 @@ class Conv {
         for (int64_t column = 0, count = g.output[1]; column < count; ++column) *next++ = first + column * rows.stride;
       }
     }
-    const Weights& matrix = matrix_.get([&] { return Weights(dense(weights_.movedim(1, -1)).flatten(1).t()); });
-    multiply(rows, matrix.panels(), {y.data_ptr<float>(), y.size(1), steps});
+    multiply(rows, matrix().panels(), {y.data_ptr<float>(), y.size(1), steps});
   }
 
   static bool has_disjoint_windows(const Geometry& g) {
-    const auto fills = [&](size_t axis) { return g.output[axis] == g.input[axis] * g.kernel[axis] && g.extent(axis) == g.kernel[axis]; };
+    const auto fills = [&](size_t axis) {
+      return g.output[axis] == g.input[axis] * g.kernel[axis] && g.extent(axis) == g.kernel[axis];
+    };
     return g.kernel == g.strides && g.pads_begin == Ints{0, 0} && fills(0) && fills(1);
   }
 
@@ -155,16 +179,18 @@ class Conv {
     const int64_t width = g.kernel[1] * y.size(1);
     const std::vector<Weights>& matrices = scattered_.get([&] {
       std::vector<Weights> by_row;
-      for (const Tensor& row : weights_.reshape({inputs, y.size(1), g.kernel[0], g.kernel[1]}).unbind(2)) by_row.emplace_back(row.transpose(1, 2).flatten(1));
+      for (const Tensor& row : weights_.reshape({inputs, y.size(1), g.kernel[0], g.kernel[1]}).unbind(2))
+        by_row.emplace_back(row.transpose(1, 2).flatten(1));
       return by_row;
     });
     Floats bias;
     for (int64_t i = 0; steps.bias && i < g.kernel[1]; ++i) bias.insert(bias.end(), steps.bias, steps.bias + y.size(1));
     if (steps.bias) steps.bias = bias.data();
-    at::parallel_for(0, x.size(0) * g.output[0], g.kernel[0], [&](int64_t begin, int64_t end) {
+    share_work(x.size(0) * g.output[0], g.kernel[0], [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const int64_t offset = row * g.input[1] * width;
-        multiply(Rows::of(floats(x) + row / g.kernel[0] * g.input[1] * inputs, g.input[1], inputs), matrices[static_cast<size_t>(row % g.kernel[0])].panels(),
+        multiply(Rows::of(floats(x) + row / g.kernel[0] * g.input[1] * inputs, g.input[1], inputs),
+                 matrices[static_cast<size_t>(row % g.kernel[0])].panels(),
                  {y.data_ptr<float>() + offset, width, steps.at(offset, 0)});
       }
     });
@@ -172,7 +198,7 @@ class Conv {
 
   void by_library(const Tensor& x, const Tensor& y, [[maybe_unused]] const Geometry& g) const {
 #if RUSHLIGHT_WITH_ONEDNN
-    if (x.numel() > 0 && library_.get([&] { return onednn::Convolution(weights_, convolution_.groups, transposed_); })(x, y, g)) return;
+    if (library_.get([&] { return onednn::Convolution(weights_, convolution_.groups, transposed_); })(x, y, g)) return;
 #endif
     y.copy_(transposed_ ? convolution_.transposed(x, weights_, {}) : convolution_(x, weights_, {}));
   }
@@ -180,6 +206,7 @@ class Conv {
   Convolution convolution_;
   bool transposed_;
   Tensor weights_;
+  Ints shape_;
   Epilogue epilogue_;
   // The size of the input decides which form of the weights is needed.
   Lazy<Weights> matrix_;
@@ -192,7 +219,8 @@ class Conv {
 }  // namespace
 
 void add_conv(Registry& ops) {
-  for (const char* name : {"Conv", "ConvTranspose"}) add_fused(ops, name, [](const Node& node) -> Kernel { return Conv(node); });
+  for (const char* name : {"Conv", "ConvTranspose"})
+    add_fused(ops, name, [](const Node& node) -> Kernel { return Conv(node); });
   add_cpu_rule(ops, {"lower_conv", Stage::kLower, {"Conv", "ConvTranspose"}, lower_conv});
 }
 

@@ -13,8 +13,12 @@ namespace {
 // The fused node that alone makes `value`, if it has no activation yet.
 const Node* open_producer(const GraphView& graph, const std::string& value) {
   const Node* node = graph.producer(value);
-  if (!node || graph.uses(value) != 1 || node->domain != kDomain || !node->attributes.contains("weights")) return nullptr;
-  return std::ranges::any_of(std::array{"slope", "low", "activation"}, [&](const char* key) { return node->attributes.contains(key); }) ? nullptr : node;
+  if (!node || graph.uses(value) != 1 || node->domain != kDomain || !node->attributes.contains("weights"))
+    return nullptr;
+  return std::ranges::any_of(std::array{"slope", "low", "activation"},
+                             [&](const char* key) { return node->attributes.contains(key); })
+             ? nullptr
+             : node;
 }
 
 bool is_conv(const Node& node) { return node.op_type.starts_with("Conv"); }
@@ -37,7 +41,8 @@ Tensor per_channel(const Tensor* constant, const Node& node) {
   const int64_t from_back = is_conv(node) ? rank - 1 : 1;
   const int64_t channels = channel_count(node);
   if (!constant || constant->dim() > rank) return {};
-  const bool is_along_channels = constant->dim() >= from_back && constant->size(-from_back) == channels && constant->numel() == channels;
+  const bool is_along_channels =
+      constant->dim() >= from_back && constant->size(-from_back) == channels && constant->numel() == channels;
   return is_along_channels || constant->numel() == 1 ? constant->reshape({-1}).expand({channels}) : Tensor{};
 }
 
@@ -57,8 +62,10 @@ Node with_affine(Node node, const Tensor& scale, const Tensor& shift) {
 
 // A zero or an infinity among the weights would turn other infinities and zeros into NaN.
 bool can_scale(const Node& node, const Tensor& scale) {
-  const bool has_plain_weights = node.op_type == "Conv" || node.op_type == "Linear" || (node.op_type == "ConvTranspose" && node.attr<int64_t>("group") == 1);
-  return has_plain_weights && !node.flag("residual") && scale.defined() && (scale.to(at::kFloat).isfinite() & (scale != 0)).all().item<bool>();
+  const bool has_plain_weights = node.op_type == "Conv" || node.op_type == "Linear" ||
+                                 (node.op_type == "ConvTranspose" && node.attr<int64_t>("group") == 1);
+  return has_plain_weights && !node.flag("residual") && scale.defined() &&
+         (scale.to(at::kFloat).isfinite() & (scale != 0)).all().item<bool>();
 }
 
 std::optional<Patch> fold_batch_normalization(const Node& node, const GraphView& graph) {
@@ -135,7 +142,8 @@ Tensor Epilogue::residual_for(const Call& call, const Tensor& y) {
   require(residual.scalar_type() == at::kFloat, "a float cannot be added to {}", name_of(residual.scalar_type()));
   if (!at::is_expandable_to(residual.sizes(), y.sizes())) return residual;
   bool same_layout = residual.sizes() == y.sizes();
-  for (int64_t axis = 0; same_layout && axis < y.dim(); ++axis) same_layout = y.size(axis) == 1 || y.stride(axis) == residual.stride(axis);
+  for (int64_t axis = 0; same_layout && axis < y.dim(); ++axis)
+    same_layout = y.size(axis) == 1 || y.stride(axis) == residual.stride(axis);
   return same_layout ? residual : allocate({y.numel()}).as_strided(y.sizes(), y.strides()).copy_(residual);
 }
 
@@ -149,14 +157,18 @@ Tensor Epilogue::activated(const Tensor& sum) const {
 void finish_rows(const Tensor& y, int64_t columns, const simd::Epilogue& epilogue) {
   auto* data = y.data_ptr<float>();
   parallel_ranges(y.numel() / columns, columns, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) simd::rows().finish(data + row * columns, columns, epilogue.at(row * columns, 0));
+    for (int64_t row = begin; row < end; ++row)
+      simd::rows().finish(data + row * columns, columns, epilogue.at(row * columns, 0));
   });
 }
 
 void add_epilogues(Registry& ops) {
   add_cpu_rule(ops, {"fold_batch_normalization", Stage::kLower, {"BatchNormalization"}, fold_batch_normalization});
   add_cpu_rule(ops, {"absorb_arithmetic", Stage::kLower, {"Add", "Sum", "Mul"}, absorb_arithmetic});
-  add_cpu_rule(ops, {"absorb_activation", Stage::kLower, {"Relu", "Clip", "LeakyRelu", "PRelu", "Gelu", "HardSwish", "Sigmoid", "Swish", "Tanh"}, absorb_activation});
+  add_cpu_rule(ops, {"absorb_activation",
+                     Stage::kLower,
+                     {"Relu", "Clip", "LeakyRelu", "PRelu", "Gelu", "HardSwish", "Sigmoid", "Swish", "Tanh"},
+                     absorb_activation});
 }
 
 }  // namespace rushlight::ops::fast

@@ -1,5 +1,6 @@
 // The bias, residual and activation that a fused product or convolution applies as it writes.
-// A node keeps them in the attributes "bias", "residual" (its last input is one), "slope", "low", "high" and "activation".
+// A node keeps them in the attributes "bias", "residual" (its last input is one), "slope", "low", "high" and
+// "activation".
 #pragma once
 
 #include "ops/fast/common.h"

@@ -27,7 +27,9 @@ bool is_channels_last(const Tensor& x) {
   return true;
 }
 
-Tensor to_channels_last(const Tensor& x) { return is_channels_last(x) ? x : allocate_channels_last(x.sizes()).copy_(x); }
+Tensor to_channels_last(const Tensor& x) {
+  return is_channels_last(x) ? x : allocate_channels_last(x.sizes()).copy_(x);
+}
 
 Geometry as_planar(Geometry g) {
   if (g.axes() != 1) return g;
@@ -36,8 +38,8 @@ Geometry as_planar(Geometry g) {
   return g;
 }
 
-void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& g, float fill, void (*kernel)(const simd::StencilRow&), const float* weights,
-                   const simd::Epilogue& epilogue) {
+void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& g, float fill,
+                   void (*kernel)(const simd::StencilRow&), const float* weights, const simd::Epilogue& epilogue) {
   constexpr int64_t kPixels = simd::StencilRow::kPixels;
   const int64_t channels = x.size(1);
   const int64_t row_size = g.output[1] * channels;
@@ -50,7 +52,9 @@ void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& g, float fi
       for (int64_t tap = 0; tap < g.kernel[0]; ++tap) {
         const int64_t source_row = row % g.output[0] * g.strides[0] + tap * g.dilations[0] - g.pads_begin[0];
         const bool is_inside = source_row >= 0 && source_row < g.input[0];
-        const float* first = is_inside ? floats(x) + (row / g.output[0] * g.input[0] + source_row) * g.input[1] * channels : padding.data();
+        const float* first = is_inside
+                                 ? floats(x) + (row / g.output[0] * g.input[0] + source_row) * g.input[1] * channels
+                                 : padding.data();
         const float** pixels = table.data() + tap * table_width + g.pads_begin[1];
         for (int64_t i = 0; i < inside; ++i) pixels[i] = first + i * (is_inside ? channels : 0);
       }

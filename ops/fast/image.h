@@ -15,7 +15,8 @@ Tensor to_channels_last(const Tensor& x);
 Geometry as_planar(Geometry geometry);
 
 /// Runs a depthwise or pooling kernel over channels-last `x` into `y`. The padding reads as `fill`.
-void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& planar, float fill, void (*kernel)(const simd::StencilRow&),
-                   const float* weights = nullptr, const simd::Epilogue& epilogue = {});
+void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& planar, float fill,
+                   void (*kernel)(const simd::StencilRow&), const float* weights = nullptr,
+                   const simd::Epilogue& epilogue = {});
 
 }  // namespace rushlight::ops::fast

@@ -23,7 +23,8 @@ std::optional<Patch> lower_gemm(const Node& node, const GraphView& graph) {
   const Tensor* given = constant_matrix(graph, node.inputs[1]);
   if (!given || node.flag("transA") || node.attr<float>("alpha") != 1) return std::nullopt;
   const Tensor weights = node.flag("transB") ? given->t() : *given;
-  Node linear = fused_node("Linear", node, {node.inputs[0]}, {{"weights", tensor_attribute(weights)}, {"rank", {int64_t{2}}}});
+  Node linear =
+      fused_node("Linear", node, {node.inputs[0]}, {{"weights", tensor_attribute(weights)}, {"rank", {int64_t{2}}}});
   if (const auto beta = node.attr<float>("beta"); node.has_input(2) && beta != 0) {
     const Tensor* bias = float_constant(graph, node.inputs[2]);
     const Ints row{1, weights.size(1)};
@@ -37,18 +38,18 @@ using Multiply = std::function<void(const Tensor& x, const Tensor& y, const simd
 
 Multiply packed_product(const Tensor& matrix, [[maybe_unused]] const Target& target) {
 #if RUSHLIGHT_WITH_ONEDNN
-  if (target.precision == Precision::kBFloat16 && onednn::has_bfloat16()) return onednn::Product(matrix, at::kBFloat16);
-  if (getenv("RL_DNNL")) return onednn::Product(matrix, at::kFloat);
+  if (target.precision == Precision::kBFloat16 && onednn::has_bfloat16()) return onednn::BFloat16Product(matrix);
 #endif
   return [weights = Weights(matrix)](const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue) {
-    multiply(Rows::of(floats(x), x.numel() / weights.depth(), weights.depth()), weights.panels(), {y.data_ptr<float>(), weights.columns(), epilogue});
+    multiply(Rows::of(floats(x), x.numel() / weights.depth(), weights.depth()), weights.panels(),
+             {y.data_ptr<float>(), weights.columns(), epilogue});
   };
 }
 
 Kernel linear(const Node& node, const Target& target) {
   const Tensor matrix = tensor_attr(node, "weights");
-  return [product = packed_product(matrix, target), depth = matrix.size(0), columns = matrix.size(1), epilogue = Epilogue(node),
-          rank = node.optional_attr<int64_t>("rank")](Call& call) {
+  return [product = packed_product(matrix, target), depth = matrix.size(0), columns = matrix.size(1),
+          epilogue = Epilogue(node), rank = node.optional_attr<int64_t>("rank")](Call& call) {
     const Tensor& x = call.input(0).tensor();
     require(x.scalar_type() == at::kFloat, "the weights are float, so A must be too");
     require(x.dim() == rank.value_or(std::max<int64_t>(x.dim(), 1)), "A cannot have rank {}", x.dim());

@@ -5,17 +5,22 @@
 namespace rushlight::ops::fast {
 namespace {
 
-Patch normalize_node(const Node& replaced, Names inputs, bool centred, float epsilon, int64_t axis, std::vector<Node> original, const GraphView& graph) {
+Patch normalize_node(const Node& replaced, Names inputs, bool centred, float epsilon, int64_t axis,
+                     std::vector<Node> original, const GraphView& graph) {
   inputs.resize(3);
-  Node fused = fused_node("Normalize", replaced, std::move(inputs), {{"centred", {int64_t{centred}}}, {"epsilon", {epsilon}}, {"axis", {axis}}});
+  Node fused = fused_node("Normalize", replaced, std::move(inputs),
+                          {{"centred", {int64_t{centred}}}, {"epsilon", {epsilon}}, {"axis", {axis}}});
   attach_original(fused, std::move(original), graph);
   return Patch::replace_with(std::move(fused));
 }
 
 std::optional<Patch> lower_normalization(const Node& node, const GraphView& graph) {
-  if (graph.element_type(node.inputs[0]) != ElementType::kFloat || graph.element_type(node.inputs[1]) != ElementType::kFloat) return std::nullopt;
+  if (graph.element_type(node.inputs[0]) != ElementType::kFloat ||
+      graph.element_type(node.inputs[1]) != ElementType::kFloat)
+    return std::nullopt;
   if (node.has_output(1) || node.has_output(2)) return std::nullopt;
-  return normalize_node(node, node.inputs, node.is("LayerNormalization"), node.attr("epsilon", 1e-5F), node.attr<int64_t>("axis", -1), {node}, graph);
+  return normalize_node(node, node.inputs, node.is("LayerNormalization"), node.attr("epsilon", 1e-5F),
+                        node.attr<int64_t>("axis", -1), {node}, graph);
 }
 
 // The one axis of a ReduceMean that keeps it.
@@ -51,15 +56,20 @@ std::optional<Patch> recognize_normalization(const Node& node, const GraphView& 
   if (!axis) return std::nullopt;
   const Node* power = follow(variance->inputs[0], "Pow");
   const Node* square = power ? power : follow(variance->inputs[0], "Mul");
-  if (!square || square->inputs[0] != deviation || !(power ? is_number(graph, power->inputs[1], 2) : square->inputs[1] == deviation)) return std::nullopt;
+  if (!square || square->inputs[0] != deviation ||
+      !(power ? is_number(graph, power->inputs[1], 2) : square->inputs[1] == deviation))
+    return std::nullopt;
 
   const Node* difference = graph.producer(deviation);
-  const Node* mean = difference && difference->is("Sub") ? graph.sole_producer(difference->inputs[1], "ReduceMean") : nullptr;
-  const bool centred = mean && mean->inputs[0] == difference->inputs[0] && mean_axis(mean, graph) == axis && graph.uses(deviation) == (power ? 2U : 3U);
+  const Node* mean =
+      difference && difference->is("Sub") ? graph.sole_producer(difference->inputs[1], "ReduceMean") : nullptr;
+  const bool centred = mean && mean->inputs[0] == difference->inputs[0] && mean_axis(mean, graph) == axis &&
+                       graph.uses(deviation) == (power ? 2U : 3U);
   if (centred) chain.insert(chain.end(), {difference, mean});
   std::vector<Node> original;
   for (const Node* step : chain | std::views::reverse) original.push_back(*step);
-  return normalize_node(node, {centred ? mean->inputs[0] : deviation}, centred, *epsilon, *axis, std::move(original), graph);
+  return normalize_node(node, {centred ? mean->inputs[0] : deviation}, centred, *epsilon, *axis, std::move(original),
+                        graph);
 }
 
 // A Mul by a constant vector becomes the scale, and then an Add of one the bias.
@@ -68,7 +78,9 @@ std::optional<Patch> absorb_affine(const Node& node, const GraphView& graph) {
   for (const size_t side : {0, 1}) {
     const Node* producer = graph.sole_producer(node.inputs[side], kDomain + ":Normalize");
     const Tensor* vector = float_constant(graph, node.inputs[1 - side]);
-    if (!producer || !vector || vector->dim() != 1 || producer->has_input(role) || producer->has_input(2) || node.opset < 7) continue;
+    if (!producer || !vector || vector->dim() != 1 || producer->has_input(role) || producer->has_input(2) ||
+        node.opset < 7)
+      continue;
     Node fused = *producer;
     auto& original = std::get<Graph>(fused.attributes["original"].value);
     fused.inputs[role] = original.inputs[role].name = node.inputs[1 - side];
@@ -81,35 +93,41 @@ std::optional<Patch> absorb_affine(const Node& node, const GraphView& graph) {
 }
 
 Kernel normalize(const Node& node, const Target& target) {
-  return or_original(node, target, [centred = node.flag("centred"), epsilon = node.attr<float>("epsilon"), axis = node.attr<int64_t>("axis")](Call& call) {
-    if (!is_float(call.input(0))) return false;
-    const Tensor& given = call.input(0).tensor();
-    if (given.dim() == 0 || given.numel() == 0 || (axis != -1 && axis != given.dim() - 1)) return false;
-    const int64_t width = given.size(-1);
-    std::array<const float*, 2> affine{};
-    for (size_t i = 0; i < affine.size(); ++i) {
-      const Value& vector = call.input(1 + i);
-      if (vector.is_none()) continue;
-      if (!is_float(vector) || vector.shape() != at::IntArrayRef(width) || !vector.tensor().is_contiguous()) return false;
-      affine[i] = floats(vector.tensor());
-    }
-    const Tensor x = dense(given);
-    const Tensor y = allocate(x.sizes());
-    const float* in = floats(x);
-    auto* out = y.data_ptr<float>();
-    parallel_ranges(x.numel() / width, 2 * width, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) simd::rows().normalize(out + row * width, in + row * width, width, centred, epsilon, affine[0], affine[1]);
-    });
-    call.set(0, y);
-    return true;
-  });
+  return or_original(
+      node, target,
+      [centred = node.flag("centred"), epsilon = node.attr<float>("epsilon"),
+       axis = node.attr<int64_t>("axis")](Call& call) {
+        if (!is_float(call.input(0))) return false;
+        const Tensor& given = call.input(0).tensor();
+        if (given.dim() == 0 || given.numel() == 0 || (axis != -1 && axis != given.dim() - 1)) return false;
+        const int64_t width = given.size(-1);
+        std::array<const float*, 2> affine{};
+        for (size_t i = 0; i < affine.size(); ++i) {
+          const Value& vector = call.input(1 + i);
+          if (vector.is_none()) continue;
+          if (!is_float(vector) || vector.shape() != at::IntArrayRef(width) || !vector.tensor().is_contiguous())
+            return false;
+          affine[i] = floats(vector.tensor());
+        }
+        const Tensor x = dense(given);
+        const Tensor y = allocate(x.sizes());
+        const float* in = floats(x);
+        auto* out = y.data_ptr<float>();
+        parallel_ranges(x.numel() / width, 2 * width, [&](int64_t begin, int64_t end) {
+          for (int64_t row = begin; row < end; ++row)
+            simd::rows().normalize(out + row * width, in + row * width, width, centred, epsilon, affine[0], affine[1]);
+        });
+        call.set(0, y);
+        return true;
+      });
 }
 
 }  // namespace
 
 void add_normalization(Registry& ops) {
   add_fused(ops, "Normalize", normalize);
-  add_cpu_rule(ops, {"lower_normalization", Stage::kRecognize, {"LayerNormalization", "RMSNormalization"}, lower_normalization});
+  add_cpu_rule(
+      ops, {"lower_normalization", Stage::kRecognize, {"LayerNormalization", "RMSNormalization"}, lower_normalization});
   add_cpu_rule(ops, {"recognize_normalization", Stage::kRecognize, {"Div", "Mul"}, recognize_normalization});
   add_cpu_rule(ops, {"absorb_affine", Stage::kRecognize, {"Mul", "Add"}, absorb_affine});
 }

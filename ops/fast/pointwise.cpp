@@ -18,9 +18,36 @@ bool is_among(const Node& node, const std::set<std::string_view>& names) { retur
 
 // The span kernel, and the attributes that it takes as operands.
 std::optional<PointwiseOp> translate(const Node& node) {
-  static const std::set<std::string_view> kSameName{
-      "Abs", "Add", "And", "Ceil", "Div", "Equal", "Erf", "Exp", "Floor", "Greater", "GreaterOrEqual", "HardSwish", "IsNaN", "Less", "LessOrEqual",
-      "Mul", "Neg", "Not", "Or", "PRelu", "Reciprocal", "Relu", "Round", "Sigmoid", "Softsign", "Sqrt", "Sub", "Tanh", "Where", "Xor"};
+  static const std::set<std::string_view> kSameName{"Abs",
+                                                    "Add",
+                                                    "And",
+                                                    "Ceil",
+                                                    "Div",
+                                                    "Equal",
+                                                    "Erf",
+                                                    "Exp",
+                                                    "Floor",
+                                                    "Greater",
+                                                    "GreaterOrEqual",
+                                                    "HardSwish",
+                                                    "IsNaN",
+                                                    "Less",
+                                                    "LessOrEqual",
+                                                    "Mul",
+                                                    "Neg",
+                                                    "Not",
+                                                    "Or",
+                                                    "PRelu",
+                                                    "Reciprocal",
+                                                    "Relu",
+                                                    "Round",
+                                                    "Sigmoid",
+                                                    "Softsign",
+                                                    "Sqrt",
+                                                    "Sub",
+                                                    "Tanh",
+                                                    "Where",
+                                                    "Xor"};
   PointwiseOp op{node.op_type};
   for (const std::string& input : node.inputs) op.operands.push_back({input});
   const auto with = [&](std::string name, const Floats& numbers) {
@@ -35,7 +62,8 @@ std::optional<PointwiseOp> translate(const Node& node) {
   if (node.is("HardSigmoid")) return with("HardSigmoid", {node.attr<float>("alpha"), node.attr<float>("beta")});
   if (node.is("Swish") && node.attr<float>("alpha") == 1) return op;
   if (node.is("Gelu")) return with(node.choice("approximate", {"none", "tanh"}) == 1 ? "GeluByTanh" : "Gelu", {});
-  if (node.is("Cast")) return with(node.attr<int64_t>("to") == static_cast<int64_t>(ElementType::kBool) ? "NonZero" : "Identity", {});
+  if (node.is("Cast"))
+    return with(node.attr<int64_t>("to") == static_cast<int64_t>(ElementType::kBool) ? "NonZero" : "Identity", {});
   if (!node.is("Clip")) return std::nullopt;
   op.operands.resize(3);
   op.operands[1].number = node.attr("min", -HUGE_VALF);
@@ -48,7 +76,9 @@ std::optional<Patch> expand_small_power(const Node& node, const GraphView& graph
   const std::string& x = node.inputs[0];
   const std::optional<float> exponent = scalar_constant(graph, node.inputs[1]);
   if ((exponent != 2.0F && exponent != 3.0F) || graph.element_type(x) != ElementType::kFloat) return std::nullopt;
-  const auto product = [&](const std::string& factor, const std::string& output) { return Node{"Mul", {factor, x}, {output}, {}, node.name, "", "", "", 14}; };
+  const auto product = [&](const std::string& factor, const std::string& output) {
+    return Node{"Mul", {factor, x}, {output}, {}, node.name, "", "", "", 14};
+  };
   if (exponent == 2.0F) return Patch::replace_with(product(x, node.outputs[0]));
   const std::string square = graph.fresh_name(x);
   return Patch{.nodes = {product(x, square), product(square, node.outputs[0])}};
@@ -67,7 +97,8 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
     size_t group = kNone;
     if (as_pointwise(node, view)) {
       const auto readers = read_by.find(node.outputs[0]);
-      const bool joins = readers != read_by.end() && readers->second != kNone && members[readers->second].size() < kMostNodes;
+      const bool joins =
+          readers != read_by.end() && readers->second != kNone && members[readers->second].size() < kMostNodes;
       group = joins ? readers->second : i;
       members[group].push_back(node);
       is_grouped[i] = true;
@@ -84,7 +115,8 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
     if (group == members.end()) continue;
     Node& fused = nodes.emplace_back(fused_node("Pointwise", graph.nodes[i], {}));
     attach_original(fused, {group->second.rbegin(), group->second.rend()}, view);
-    for (ValueInfo& input : std::get<Graph>(fused.attributes["original"].value).inputs) input.type.element = view.element_type(input.name);
+    for (ValueInfo& input : std::get<Graph>(fused.attributes["original"].value).inputs)
+      input.type.element = view.element_type(input.name);
   }
   graph.nodes = std::move(nodes);
 }
@@ -98,15 +130,19 @@ std::optional<PointwiseOp> as_pointwise(const Node& node, const TypeOf& type_of)
   if (!op) return op;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const bool takes_bool = is_among(node, kOnBools) || (node.is("Where") && i == 0) || op->name == "Identity";
-    if (node.has_input(i) && type_of(node.inputs[i]) != (takes_bool ? ElementType::kBool : ElementType::kFloat)) return std::nullopt;
+    if (node.has_input(i) && type_of(node.inputs[i]) != (takes_bool ? ElementType::kBool : ElementType::kFloat))
+      return std::nullopt;
   }
-  if (op->name == "Identity" && node.attr<int64_t>("to") != static_cast<int64_t>(ElementType::kFloat)) return std::nullopt;
+  if (op->name == "Identity" && node.attr<int64_t>("to") != static_cast<int64_t>(ElementType::kFloat))
+    return std::nullopt;
   if (is_among(node, kOnBools) || is_among(node, kTests) || op->name == "NonZero") op->result = ElementType::kBool;
   return op;
 }
 
 void add_pointwise(Registry& ops) {
-  add_fused(ops, "Pointwise", [](const Node& node, const Target& target) { return or_original(node, target, Stream(node.attr<Graph>("original"))); });
+  add_fused(ops, "Pointwise", [](const Node& node, const Target& target) {
+    return or_original(node, target, Stream(node.attr<Graph>("original")));
+  });
   add_cpu_rule(ops, {"expand_small_power", Stage::kLower, {"Pow"}, expand_small_power});
   ops.add(Pass(group_pointwise_nodes));
 }

@@ -6,7 +6,9 @@
 namespace rushlight::ops::fast {
 namespace {
 
-bool is_image(const Tensor& x) { return x.scalar_type() == at::kFloat && (x.dim() == 3 || x.dim() == 4) && x.numel() > 0 && is_channels_last(x); }
+bool is_image(const Tensor& x) {
+  return x.scalar_type() == at::kFloat && (x.dim() == 3 || x.dim() == 4) && x.numel() > 0 && is_channels_last(x);
+}
 
 Kernel max_pool(const Node& node, const Target& target) {
   return or_original(node, target, [window = Window(node)](Call& call) {
@@ -47,12 +49,14 @@ bool global_average_pool(Call& call) {
   parallel_ranges(sums.size(0), pixels / parts * channels, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t first = i * pixels / parts;
-      sum_pixels(sums.data_ptr<float>() + i * channels, floats(x) + first * channels, (i + 1) * pixels / parts - first, channels, channels);
+      sum_pixels(sums.data_ptr<float>() + i * channels, floats(x) + first * channels, (i + 1) * pixels / parts - first,
+                 channels, channels);
     }
   });
   const Tensor y = allocate(image_shape(x.size(0), channels, Ints(x.sizes().size() - 2, 1)));
   auto* means = y.data_ptr<float>();
-  for (int64_t image = 0; image < x.size(0); ++image) sum_pixels(means + image * channels, floats(sums) + image * parts * channels, parts, channels, channels);
+  for (int64_t image = 0; image < x.size(0); ++image)
+    sum_pixels(means + image * channels, floats(sums) + image * parts * channels, parts, channels, channels);
   std::for_each(means, means + y.numel(), [&](float& sum) { sum /= static_cast<float>(pixels); });
   call.set(0, y);
   return true;
@@ -62,7 +66,8 @@ bool global_average_pool(Call& call) {
 
 void add_pools(Registry& ops) {
   add_fused(ops, "MaxPool", max_pool);
-  add_fused(ops, "GlobalAveragePool", [](const Node& node, const Target& target) { return or_original(node, target, global_average_pool); });
+  add_fused(ops, "GlobalAveragePool",
+            [](const Node& node, const Target& target) { return or_original(node, target, global_average_pool); });
   add_cpu_rule(ops, wrap_in("MaxPool", {"MaxPool"}, [](const Node& node) { return !node.has_output(1); }));
   add_cpu_rule(ops, wrap_in("GlobalAveragePool", {"GlobalAveragePool"}));
 }

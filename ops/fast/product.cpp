@@ -9,8 +9,9 @@ namespace {
 
 constexpr int64_t kWord = 4;
 constexpr int64_t kTileRows = simd::ProductKernels::kTileRows;
-// A block of a panel and a block of rows share the second-level cache.
-constexpr int64_t kBlockDepth = 768;
+// The most terms that are summed in one go. Longer sums round more, and are no faster.
+constexpr int64_t kBlockDepth = 256;
+// A block of rows shares the second-level cache with a block of a panel.
 constexpr int64_t kRowBlockBytes = int64_t{400} << 10;
 constexpr int64_t kColdFromBytes = int64_t{64} << 10;
 constexpr int64_t kProductsWorthThreads = 200'000;
@@ -30,33 +31,39 @@ Tensor as_words(const Tensor& integers) {
       auto* to = static_cast<uint32_t*>(words.data_ptr()) + k * columns;
 #pragma omp simd
       for (int64_t n = 0; n < columns; ++n) {
-        to[n] = uint32_t{from[n]} | uint32_t{from[columns + n]} << 8 | uint32_t{from[2 * columns + n]} << 16 | uint32_t{from[3 * columns + n]} << 24;
+        to[n] = uint32_t{from[n]} | uint32_t{from[columns + n]} << 8 | uint32_t{from[2 * columns + n]} << 16 |
+                uint32_t{from[3 * columns + n]} << 24;
       }
     }
   });
   return words;
 }
 
-void discard_columns(const Tensor& matrix, int64_t first, int64_t count) {
+void discard_first_columns(const Tensor& matrix, int64_t count) {
   auto* data = matrix.data_ptr<float>();
-  if (matrix.is_contiguous()) {
-    for (int64_t k = 0; k < matrix.size(0); ++k) discard_pages(data + k * matrix.size(1) + first, static_cast<size_t>(count * kWord));
-  } else if (matrix.stride(0) == 1 && matrix.stride(1) == matrix.size(0)) {
-    discard_pages(data + first * matrix.size(0), static_cast<size_t>(count * matrix.size(0) * kWord));
+  if (matrix.is_contiguous() && count < matrix.size(1)) {
+    for (int64_t k = 0; k < matrix.size(0); ++k)
+      discard_pages(data + k * matrix.size(1), static_cast<size_t>(count * kWord));
+  } else if (matrix.is_non_overlapping_and_dense()) {
+    discard_pages(data, static_cast<size_t>(count * matrix.size(0) * kWord));
   }
 }
 
 class Product {
  public:
   Product(const Rows& a, const Panels& b, const Destination& c)
-      : a_(a), b_(b), c_(c), kernels_(simd::products()), segment_depth_(a.segments.size() == 1 ? b.depth : b.depth / std::ssize(a.segments)) {}
+      : a_(a),
+        b_(b),
+        c_(c),
+        kernels_(simd::products()),
+        segment_depth_(a.segments.size() == 1 ? b.depth : b.depth / std::ssize(a.segments)) {}
 
   int64_t panel_count() const { return ceil_div(b_.columns, kernels_.panel_width); }
 
   void run(int64_t first_row, int64_t last_row, int64_t first_panel, int64_t last_panel) const {
     const int64_t rows = last_row - first_row;
-    const int64_t row_bytes = std::min(b_.depth, b_.is_integer ? b_.depth : 2 * kBlockDepth) * kWord + kernels_.panel_width * kWord;
-    const int64_t block = rows * row_bytes <= kRowBlockBytes || b_.depth * b_.columns > 2 * rows * b_.depth
+    const int64_t row_bytes = (b_.depth + kernels_.panel_width) * kWord;
+    const int64_t block = rows * row_bytes <= kRowBlockBytes || b_.columns > 2 * rows
                               ? rows
                               : round_up(ceil_div(rows, ceil_div(rows * row_bytes, block_bytes())), kTileRows);
     for (int64_t row = first_row; row < last_row; row += block) {
@@ -68,7 +75,9 @@ class Product {
 
  private:
   // Small weights stay in cache, so the rows can go in short blocks, whose output is then written in order.
-  int64_t block_bytes() const { return b_.depth * b_.columns * kWord <= kRowBlockBytes ? kRowBlockBytes / 16 : kRowBlockBytes; }
+  int64_t block_bytes() const {
+    return b_.depth * b_.columns * kWord <= kRowBlockBytes ? kRowBlockBytes / 16 : kRowBlockBytes;
+  }
 
   void run_panel(int64_t row, int64_t rows, int64_t panel) const {
     const int64_t column = panel * kernels_.panel_width;
@@ -91,7 +100,8 @@ class Product {
     job.prefetch_bytes = b_.is_cold ? b_.depth * job.b_stride : 0;
     if (b_.is_integer) {
       const simd::Dequantization& by = c_.dequantization;
-      job.dequantization = {by.offsets + column, by.zero_points ? by.zero_points + column : nullptr, by.zero_points ? by.row_sums + row : nullptr, by.scales + column};
+      job.dequantization = {by.offsets + column, by.zero_points ? by.zero_points + column : nullptr,
+                            by.zero_points ? by.row_sums + row : nullptr, by.scales + column};
       kernels_.multiply_integers(job);
     } else if (b_.depth <= kBlockDepth) {
       kernels_.multiply_floats(job);
@@ -131,7 +141,8 @@ class Product {
 
 int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(columns, simd::products().lanes); }
 
-Panels pack(float* destination, const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride) {
+Panels pack(float* destination, const float* source, int64_t depth, int64_t columns, int64_t depth_stride,
+            int64_t column_stride) {
   constexpr int64_t kDepthAtOnce = 16;  // One cache line of a transposed source.
   const simd::ProductKernels& kernels = simd::products();
   const Panels panels{reinterpret_cast<const char*>(destination), depth, columns};
@@ -140,10 +151,12 @@ Panels pack(float* destination, const float* source, int64_t depth, int64_t colu
     const int64_t width = round_up(used, kernels.lanes);
     const float* from = source + first * column_stride;
     if (used < width) std::fill_n(destination, depth * width, 0.0F);
-    for (int64_t k = 0; k < depth && column_stride == 1; ++k) std::memcpy(destination + k * width, from + k * depth_stride, static_cast<size_t>(used * kWord));
+    for (int64_t k = 0; k < depth && column_stride == 1; ++k)
+      std::memcpy(destination + k * width, from + k * depth_stride, static_cast<size_t>(used * kWord));
     for (int64_t block = 0; block < depth && column_stride != 1; block += kDepthAtOnce) {
       for (int64_t n = 0; n < used; ++n) {
-        for (int64_t k = block; k < std::min(block + kDepthAtOnce, depth); ++k) destination[k * width + n] = from[k * depth_stride + n * column_stride];
+        for (int64_t k = block; k < std::min(block + kDepthAtOnce, depth); ++k)
+          destination[k * width + n] = from[k * depth_stride + n * column_stride];
       }
     }
     destination += depth * width;
@@ -158,7 +171,9 @@ struct Weights::State {
 
   // The matrices that are not packed yet, by where and how they lie in memory.
   using Key = std::tuple<const void*, at::ScalarType, Ints, Ints>;
-  static Key key_of(const Tensor& matrix) { return {matrix.const_data_ptr(), matrix.scalar_type(), matrix.sizes().vec(), matrix.strides().vec()}; }
+  static Key key_of(const Tensor& matrix) {
+    return {matrix.const_data_ptr(), matrix.scalar_type(), matrix.sizes().vec(), matrix.strides().vec()};
+  }
   static inline std::mutex waiting_mutex;
   static inline auto& waiting = *new std::map<Key, std::weak_ptr<State>>;
 
@@ -190,9 +205,10 @@ struct Weights::State {
         pack(packed.data_ptr<float>() + column * depth, floats(words) + column * words.stride(1), depth,
              std::min((end - begin) * width, columns - column), words.stride(0), words.stride(1));
       });
-      if (columns > slab && is_unshared(words)) discard_columns(words, first, count);
+      if (columns > slab && is_unshared(words)) discard_first_columns(words, first + count);
     }
-    return {static_cast<const char*>(packed.const_data_ptr()), depth, columns, 0, is_integer, std::cmp_greater_equal(packed.nbytes(), kColdFromBytes)};
+    return {static_cast<const char*>(packed.const_data_ptr()),      depth, columns, 0, is_integer,
+            std::cmp_greater_equal(packed.nbytes(), kColdFromBytes)};
   }
 };
 
@@ -217,18 +233,26 @@ void multiply(const Rows& a, const Panels& b, const Destination& c) {
   }
   // Each thread reads all of one operand and part of the other, so the larger one is divided.
   const int64_t tiles = ceil_div(a.count, kTileRows);
-  const auto row_of = [&](int64_t tile) { return tile * a.count / tiles; };
   if (a.count >= b.columns || (b.columns % simd::products().panel_width != 0 && panels < 8 && tiles >= 8)) {
-    at::parallel_for(0, tiles, 1, [&](int64_t begin, int64_t end) { product.run(row_of(begin), row_of(end), 0, panels); });
+    const int64_t grain = std::max(ceil_div(kProductsWorthThreads, kTileRows * b.depth * b.columns),
+                                   std::min<int64_t>(tiles / 8, b.is_cold ? 8 : 2));
+    share_work(tiles, std::max<int64_t>(std::min(grain, tiles / 2), 1), [&](int64_t begin, int64_t end) {
+      product.run(begin * a.count / tiles, end * a.count / tiles, 0, panels);
+    });
     return;
   }
-  at::parallel_for(0, panels * tiles, 1, [&](int64_t begin, int64_t end) {
+  // A panel is cut across its rows too where there are few panels, or each is much work.
+  const int64_t threads = at::get_num_threads();
+  const int64_t parts =
+      panels < 8 * threads && (panels % threads != 0 || tiles >= 8 * threads) ? std::min(tiles, threads) : 1;
+  const auto row_of = [&](int64_t part) { return std::min(part * tiles / parts * kTileRows, a.count); };
+  share_work(panels * parts, 1, [&](int64_t begin, int64_t end) {
     while (begin < end) {
-      const int64_t panel = begin / tiles;
-      const int64_t whole_panels = begin % tiles == 0 ? (end - begin) / tiles : 0;
-      const int64_t last_tile = std::min(end - panel * tiles, tiles);
-      product.run(row_of(begin % tiles), row_of(last_tile), panel, panel + std::max<int64_t>(whole_panels, 1));
-      begin = whole_panels > 0 ? begin + whole_panels * tiles : panel * tiles + last_tile;
+      const int64_t panel = begin / parts;
+      const int64_t whole_panels = begin % parts == 0 ? (end - begin) / parts : 0;
+      const int64_t last_part = std::min(end - panel * parts, parts);
+      product.run(row_of(begin % parts), row_of(last_part), panel, panel + std::max<int64_t>(whole_panels, 1));
+      begin = whole_panels > 0 ? begin + whole_panels * parts : panel * parts + last_part;
     }
   });
 }

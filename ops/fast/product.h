@@ -21,7 +21,8 @@ struct Panels {
 /// How many words `pack` writes.
 int64_t packed_size(int64_t depth, int64_t columns);
 /// Packs a matrix with any strides, counted in words, on the calling thread.
-Panels pack(float* destination, const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride);
+Panels pack(float* destination, const float* source, int64_t depth, int64_t columns, int64_t depth_stride,
+            int64_t column_stride);
 
 /// A constant matrix that is packed when it is first used, and then no longer held in its first form.
 class Weights {

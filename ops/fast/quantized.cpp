@@ -17,7 +17,8 @@ const Tensor* weight_scale(const GraphView& graph, const std::string& scales, co
   return float_constant(graph, product->inputs[product->inputs[0] == input_scale ? 1 : 0]);
 }
 
-// Cast(MatMulInteger(q, weights, zero_point, ...)) * (scale * constant), with q, scale and zero_point from one quantizer.
+// Cast(MatMulInteger(q, weights, zero_point, ...)) * (scale * constant), with q, scale and zero_point from one
+// quantizer.
 std::optional<Patch> lower_integer_product(const Node& node, const GraphView& graph) {
   for (const size_t side : {0, 1}) {
     const Node* cast = graph.sole_producer(node.inputs[side], "Cast");
@@ -29,12 +30,20 @@ std::optional<Patch> lower_integer_product(const Node& node, const GraphView& gr
     const Tensor* scale = weight_scale(graph, node.inputs[1 - side], parts[1]);
     const Tensor no_zero_point = at::zeros({}, at::kInt);
     const Tensor* zero_point = product->has_input(3) ? graph.constant_tensor(product->inputs[3]) : &no_zero_point;
-    if (!weights || weights->dim() != 2 || weights->numel() == 0 || !is_integer(weights->scalar_type()) || bit_width(weights->scalar_type()) != 8) continue;
-    const auto is_by_column = [&](const Tensor* x) { return x && x->dim() <= 1 && (x->numel() == 1 || x->numel() == weights->size(1)); };
-    if (!is_by_column(scale) || !is_by_column(zero_point) || graph.element_type(cast->outputs[0]) != ElementType::kFloat) continue;
+    if (!weights || weights->dim() != 2 || weights->numel() == 0 || !is_integer(weights->scalar_type()) ||
+        bit_width(weights->scalar_type()) != 8)
+      continue;
+    const auto is_by_column = [&](const Tensor* x) {
+      return x && x->dim() <= 1 && (x->numel() == 1 || x->numel() == weights->size(1));
+    };
+    if (!is_by_column(scale) || !is_by_column(zero_point) ||
+        graph.element_type(cast->outputs[0]) != ElementType::kFloat)
+      continue;
     if (product->inputs[0] != parts[0] || !product->has_input(2) || product->inputs[2] != parts[2]) continue;
     return Patch::replace_with(fused_node("QuantizedLinear", node, parts,
-        {{"weights", tensor_attribute(*weights)}, {"scale", tensor_attribute(*scale)}, {"zero_point", tensor_attribute(*zero_point)}}));
+                                          {{"weights", tensor_attribute(*weights)},
+                                           {"scale", tensor_attribute(*scale)},
+                                           {"zero_point", tensor_attribute(*zero_point)}}));
   }
   return std::nullopt;
 }
@@ -50,18 +59,22 @@ class QuantizedLinear {
     const float scale = *floats(call.input(1).tensor());
     std::vector<int32_t> offsets(column_sums_.size());
     Floats scales(scales_.size());
-    std::ranges::transform(column_sums_, offsets.begin(), [&](int32_t sum) { return static_cast<int32_t>(int64_t{sum} * zero_point); });
+    std::ranges::transform(column_sums_, offsets.begin(),
+                           [&](int32_t sum) { return static_cast<int32_t>(int64_t{sum} * zero_point); });
     std::ranges::transform(scales_, scales.begin(), [&](float factor) { return factor * scale; });
 
     const Tensor rows = dense(pad_constant(x, {0, -weights_.depth() & 3}));
-    const Tensor row_sums = zero_points_.empty() ? Tensor{} : (x.sum(-1, false, at::kInt) - zero_point * weights_.depth()).contiguous();
+    const Tensor row_sums =
+        zero_points_.empty() ? Tensor{} : (x.sum(-1, false, at::kInt) - zero_point * weights_.depth()).contiguous();
     at::DimVector shape(x.sizes());
     shape.back() = weights_.columns();
     const Tensor y = allocate(shape);
     simd::Dequantization by{.offsets = offsets.data(), .scales = scales.data()};
-    if (row_sums.defined()) std::tie(by.zero_points, by.row_sums) = std::pair(zero_points_.data(), row_sums.const_data_ptr<int32_t>());
+    if (row_sums.defined())
+      std::tie(by.zero_points, by.row_sums) = std::pair(zero_points_.data(), row_sums.const_data_ptr<int32_t>());
     call.set(0, epilogue_.apply(call, y, [&](const simd::Epilogue& steps) {
-      multiply({rows.const_data_ptr(), x.numel() / weights_.depth(), rows.size(-1)}, weights_.panels(), {y.data_ptr<float>(), weights_.columns(), steps, by});
+      multiply({rows.const_data_ptr(), x.numel() / weights_.depth(), rows.size(-1)}, weights_.panels(),
+               {y.data_ptr<float>(), weights_.columns(), steps, by});
     }));
   }
 
@@ -80,7 +93,8 @@ class QuantizedLinear {
     column_sums_.resize(scales_.size());
     const Tensor rows = weights.contiguous();
     const int64_t columns = rows.size(1);
-    for (const auto* row = rows.const_data_ptr<int8_t>(); row != rows.const_data_ptr<int8_t>() + rows.numel(); row += columns) {
+    for (const auto* row = rows.const_data_ptr<int8_t>(); row != rows.const_data_ptr<int8_t>() + rows.numel();
+         row += columns) {
       int32_t* sums = column_sums_.data();
 #pragma omp simd
       for (int64_t n = 0; n < columns; ++n) sums[n] += row[n];
@@ -118,7 +132,8 @@ bool quantize_dynamically(Call& call) {
   const std::pair<float, uint8_t> parameters = dynamic_parameters(range.first, range.second);
   const Tensor y = allocate(x.sizes(), at::kByte);
   parallel_ranges(x.numel(), 1, [&](int64_t begin, int64_t end) {
-    simd::rows().quantize(y.data_ptr<uint8_t>() + begin, data + begin, end - begin, parameters.first, parameters.second);
+    simd::rows().quantize(y.data_ptr<uint8_t>() + begin, data + begin, end - begin, parameters.first,
+                          parameters.second);
   });
   call.set(0, y);
   call.set(1, at::scalar_tensor(parameters.first, at::kFloat));
@@ -130,8 +145,11 @@ bool quantize_dynamically(Call& call) {
 
 void add_quantized(Registry& ops) {
   add_fused(ops, "QuantizedLinear", [](const Node& node) -> Kernel { return QuantizedLinear(node); });
-  add_fused(ops, "DynamicQuantize", [](const Node& node, const Target& target) { return or_original(node, target, quantize_dynamically); })
-      .output_type = [](const Node&, size_t output, const GraphView&) { return output == 1 ? ElementType::kFloat : ElementType::kUInt8; };
+  add_fused(ops, "DynamicQuantize", [](const Node& node, const Target& target) {
+    return or_original(node, target, quantize_dynamically);
+  }).output_type = [](const Node&, size_t output, const GraphView&) {
+    return output == 1 ? ElementType::kFloat : ElementType::kUInt8;
+  };
   add_cpu_rule(ops, {"lower_integer_product", Stage::kLower, {"Mul"}, lower_integer_product});
   add_cpu_rule(ops, wrap_in("DynamicQuantize", {"DynamicQuantizeLinear"}));
 }

@@ -21,12 +21,15 @@ std::optional<Patch> lower_recurrent(const Node& node, const GraphView& graph) {
   const Tensor* w = float_constant(graph, node.inputs[kW]);
   const Tensor* r = float_constant(graph, node.inputs[kR]);
   if (!w || !r || w->dim() != 3 || r->dim() != 3 || w->numel() == 0 || node.has_input(kPeepholes)) return std::nullopt;
-  if (node.opset < 7 || node.flag("layout") || node.flag("input_forget") || node.attributes.contains("clip")) return std::nullopt;
+  if (node.opset < 7 || node.flag("layout") || node.flag("input_forget") || node.attributes.contains("clip"))
+    return std::nullopt;
   const int64_t hidden = node.attr<int64_t>("hidden_size", r->size(2));
   const Ints rows{direction_count(node), gate_count(node) * hidden};
   const Tensor no_bias = at::zeros({r->size(0), 2 * r->size(1)});
   const Tensor* bias = node.has_input(kB) ? float_constant(graph, node.inputs[kB]) : &no_bias;
-  if (w->sizes().slice(0, 2) != rows || r->sizes().slice(0, 2) != rows || r->size(2) != hidden || !bias || bias->sizes() != no_bias.sizes()) return std::nullopt;
+  if (w->sizes().slice(0, 2) != rows || r->sizes().slice(0, 2) != rows || r->size(2) != hidden || !bias ||
+      bias->sizes() != no_bias.sizes())
+    return std::nullopt;
 
   Node fused = fused_node(node.op_type, node, node.inputs, node.attributes);
   fused.inputs.resize(kPeepholes);
@@ -55,7 +58,8 @@ struct Walk {
 
 class Recurrent {
  public:
-  explicit Recurrent(const Node& node) : is_lstm_(gate_count(node) == 4), linear_before_reset_(node.flag("linear_before_reset")) {
+  explicit Recurrent(const Node& node)
+      : is_lstm_(gate_count(node) == 4), linear_before_reset_(node.flag("linear_before_reset")) {
     const Tensor r = tensor_attr(node, "R");
     size_ = r.size(2);
     width_ = r.size(1);
@@ -65,8 +69,8 @@ class Recurrent {
       const int64_t joint = is_lstm_ ? width_ : 2 * size_;
       directions_.push_back({Weights(tensor_attr(node, "W")[d].t()), Weights(r[d].narrow(0, 0, joint).t()),
                              is_lstm_ ? std::nullopt : std::optional(Weights(r[d].slice(0, joint).t())),
-                             biases[0] + pad_constant(biases[1].narrow(0, 0, joint), {0, width_ - joint}), biases[1].slice(0, joint).contiguous(),
-                             kind == 1 || d == 1});
+                             biases[0] + pad_constant(biases[1].narrow(0, 0, joint), {0, width_ - joint}),
+                             biases[1].slice(0, joint).contiguous(), kind == 1 || d == 1});
     }
   }
 
@@ -77,7 +81,9 @@ class Recurrent {
     const int64_t steps = x.size(0);
     const int64_t batch = x.size(1);
     const int64_t count = std::ssize(directions_);
-    if (!call.input(kLengths).is_none() && to_ints(call.input(kLengths).tensor()) != Ints(static_cast<size_t>(batch), steps)) return false;
+    if (!call.input(kLengths).is_none() &&
+        to_ints(call.input(kLengths).tensor()) != Ints(static_cast<size_t>(batch), steps))
+      return false;
     Tensors states;
     for (const Input input : {kHidden, kCell}) {
       const Value& given = call.input(input);
@@ -101,7 +107,8 @@ class Recurrent {
   }
 
  private:
-  void run(int64_t index, int64_t first, int64_t rows, const Tensor& x, const Tensor& y, const Tensors& states, const Context& context) const {
+  void run(int64_t index, int64_t first, int64_t rows, const Tensor& x, const Tensor& y, const Tensors& states,
+           const Context& context) const {
     const Direction& direction = directions_[static_cast<size_t>(index)];
     const int64_t steps = x.size(0);
     const int64_t batch = x.size(1);
@@ -109,10 +116,12 @@ class Recurrent {
     for (int64_t i = 0; i < steps * rows; ++i) offsets.push_back((i / rows * batch + first + i % rows) * x.size(2) * 4);
     const Tensor scratch = allocate({steps + 1, rows, width_});
     auto* projected = scratch.data_ptr<float>();
-    multiply({floats(x), steps * rows, 0, offsets.data()}, direction.input.panels(), {projected, width_, {.bias = floats(direction.input_bias)}});
+    multiply({floats(x), steps * rows, 0, offsets.data()}, direction.input.panels(),
+             {projected, width_, {.bias = floats(direction.input_bias)}});
 
     const int64_t state_offset = (index * batch + first) * size_;
-    const Walk walk{&direction, rows, states[0].data_ptr<float>() + state_offset, states[1].data_ptr<float>() + state_offset, projected + steps * rows * width_};
+    const Walk walk{&direction, rows, states[0].data_ptr<float>() + state_offset,
+                    states[1].data_ptr<float>() + state_offset, projected + steps * rows * width_};
     const int64_t count = std::ssize(directions_);
     auto* outputs = y.data_ptr<float>();
     for (int64_t i = 0; i < steps; ++i) {
@@ -120,23 +129,31 @@ class Recurrent {
       const int64_t time = direction.reversed ? steps - 1 - i : i;
       const float* inputs = projected + time * rows * width_;
       multiply(Rows::of(walk.hidden, rows, size_), direction.recurrence.panels(),
-               {.data = walk.gates, .stride = width_, .epilogue = {.residual = inputs, .activation = is_lstm_ ? nullptr : sigmoid_}, .backwards = i % 2 == 1});
+               {.data = walk.gates,
+                .stride = width_,
+                .epilogue = {.residual = inputs, .activation = is_lstm_ ? nullptr : sigmoid_},
+                .backwards = i % 2 == 1});
       is_lstm_ ? finish_lstm_step(walk) : finish_gru_step(walk, inputs);
-      for (int64_t row = 0; row < rows; ++row) std::copy_n(walk.hidden + row * size_, size_, outputs + ((time * batch + first + row) * count + index) * size_);
+      for (int64_t row = 0; row < rows; ++row)
+        std::copy_n(walk.hidden + row * size_, size_, outputs + ((time * batch + first + row) * count + index) * size_);
     }
   }
 
   void finish_lstm_step(const Walk& walk) const {
-    for (int64_t row = 0; row < walk.rows; ++row) simd::rows().lstm_step(walk.hidden + row * size_, walk.cell + row * size_, walk.gates + row * width_, size_);
+    for (int64_t row = 0; row < walk.rows; ++row)
+      simd::rows().lstm_step(walk.hidden + row * size_, walk.cell + row * size_, walk.gates + row * width_, size_);
   }
 
   // The gates hold update and reset, and have room for the candidate. GRU has no cell, so that is scratch here.
   void finish_gru_step(const Walk& walk, const float* inputs) const {
-    const auto apply = [&](simd::SpanOp op, float* out, const float* a, const float* b) { op(out, a, b, nullptr, size_); };
+    const auto apply = [&](simd::SpanOp op, float* out, const float* a, const float* b) {
+      op(out, a, b, nullptr, size_);
+    };
     for (int64_t row = 0; row < walk.rows && !linear_before_reset_; ++row) {
       apply(multiply_, walk.cell + row * size_, walk.hidden + row * size_, walk.gates + row * width_ + size_);
     }
-    multiply(Rows::of(linear_before_reset_ ? walk.hidden : walk.cell, walk.rows, size_), walk.direction->candidate_recurrence->panels(),  // NOLINT(*optional-access)
+    multiply(Rows::of(linear_before_reset_ ? walk.hidden : walk.cell, walk.rows, size_),
+             walk.direction->candidate_recurrence->panels(),
              {walk.gates + 2 * size_, width_, {.bias = floats(walk.direction->candidate_bias)}});
     for (int64_t row = 0; row < walk.rows; ++row) {
       const float* update = walk.gates + row * width_;
@@ -163,7 +180,8 @@ class Recurrent {
 
 void add_recurrent(Registry& ops) {
   for (const char* name : {"LSTM", "GRU"}) {
-    add_fused(ops, name, [](const Node& node, const Target& target) { return or_original(node, target, Recurrent(node)); });
+    add_fused(ops, name,
+              [](const Node& node, const Target& target) { return or_original(node, target, Recurrent(node)); });
   }
   add_cpu_rule(ops, {"lower_recurrent", Stage::kLower, {"LSTM", "GRU"}, lower_recurrent});
 }

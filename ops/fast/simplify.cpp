@@ -18,12 +18,14 @@ double largest_output(const Node& node, const Kernel& kernel, const std::vector<
     if (!inputs[i].is_tensor()) continue;
     const Tensor& input = inputs[i].tensor();
     if (kernel.host_inputs().has(i) && !node.is("Slice") && !node.is("Reshape")) {
-      for (const double value : to_doubles(input)) growth *= node.is("Range") && i == 2 ? 1 / std::abs(value) : std::max(std::abs(value), 1.0);
+      for (const double value : to_doubles(input))
+        growth *= node.is("Range") && i == 2 ? 1 / std::abs(value) : std::max(std::abs(value), 1.0);
       continue;
     }
     sizes.resize(std::max(sizes.size(), input.sizes().size()), 1);
     for (int64_t axis = 0; axis < input.dim(); ++axis) {
-      sizes[static_cast<size_t>(axis)] = std::max(sizes[static_cast<size_t>(axis)], static_cast<double>(input.size(-1 - axis)));
+      sizes[static_cast<size_t>(axis)] =
+          std::max(sizes[static_cast<size_t>(axis)], static_cast<double>(input.size(-1 - axis)));
     }
   }
   for (const double size : sizes) growth *= size;
@@ -69,7 +71,8 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
   bool is_identity = node.is("Identity");
   if (node.is("Dropout")) {
     const Tensor* training = node.has_input(2) ? graph.constant_tensor(node.inputs[2]) : nullptr;
-    is_identity = (!node.has_output(1) || graph.uses(node.outputs[1]) == 0) && (!node.has_input(2) || (training && !training->any().item<bool>()));
+    is_identity = (!node.has_output(1) || graph.uses(node.outputs[1]) == 0) &&
+                  (!node.has_input(2) || (training && !training->any().item<bool>()));
   } else if (node.is("Cast") && node.opset >= 6 && graph.target().precision != Precision::kFloat64) {
     is_identity = type != ElementType::kUndefined && node.attr<int64_t>("to") == static_cast<int64_t>(type);
   }
@@ -79,7 +82,8 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
 // A captured constant becomes an initializer of the subgraphs, where it can be folded and packed.
 std::optional<Patch> sink_constants(const Node& node, const GraphView& graph) {
   const auto captures = node.inputs | std::views::reverse | std::views::take(node.captures);
-  if (std::ranges::none_of(captures, [&](const std::string& name) { return graph.constant(name) != nullptr; })) return std::nullopt;
+  if (std::ranges::none_of(captures, [&](const std::string& name) { return graph.constant(name) != nullptr; }))
+    return std::nullopt;
   Node result = node;
   for (auto from_back = static_cast<ptrdiff_t>(node.captures); from_back > 0; --from_back) {
     const Value* constant = graph.constant(*(result.inputs.end() - from_back));
@@ -110,7 +114,8 @@ std::string signature(const Node& node, const GraphView& graph) {
   for (const std::string& input : node.inputs) {
     const Tensor* constant = graph.constant_tensor(input);
     const bool by_value = constant && constant->numel() <= kComparedElements && constant->is_contiguous();
-    const std::string_view bytes = by_value ? std::string_view(static_cast<const char*>(constant->const_data_ptr()), constant->nbytes()) : input;
+    const std::string_view bytes =
+        by_value ? std::string_view(static_cast<const char*>(constant->const_data_ptr()), constant->nbytes()) : input;
     result += text(" {}#{}:{}", by_value ? describe(*constant) : "", bytes.size(), bytes);
   }
   return result;

@@ -32,8 +32,10 @@ std::optional<at::DimVector> broadcast_shape(const Tensors8& operands) {
 // The result is laid out like the first operand of its own size, so that channels-last stays so.
 Tensor allocate_result(const Tensors8& operands, at::IntArrayRef shape, at::ScalarType dtype) {
   Tensor y = allocate(shape, dtype);
-  const auto* like = std::ranges::find_if(operands, [&](const Tensor* x) { return x->sizes() == shape && x->is_non_overlapping_and_dense(); });
-  if (like != operands.end() && !(*like)->is_contiguous()) y.unsafeGetTensorImpl()->set_sizes_and_strides(shape, (*like)->strides());
+  const auto* like = std::ranges::find_if(
+      operands, [&](const Tensor* x) { return x->sizes() == shape && x->is_non_overlapping_and_dense(); });
+  if (like != operands.end() && !(*like)->is_contiguous())
+    y.unsafeGetTensorImpl()->set_sizes_and_strides(shape, (*like)->strides());
   return y;
 }
 
@@ -42,7 +44,8 @@ Tensor allocate_result(const Tensors8& operands, at::IntArrayRef shape, at::Scal
 // An operand, read in the order in which the result lies in memory.
 class Stream::Source {
  public:
-  Source(const Tensor& x, const Tensor& y, at::IntArrayRef axes_innermost_first) : data_(x.const_data_ptr()), is_bool_(x.scalar_type() == at::kBool) {
+  Source(const Tensor& x, const Tensor& y, at::IntArrayRef axes_innermost_first)
+      : data_(x.const_data_ptr()), is_bool_(x.scalar_type() == at::kBool) {
     for (const int64_t axis : axes_innermost_first) {
       const int64_t own = axis - (y.dim() - x.dim());
       const int64_t stride = own < 0 || x.size(own) == 1 ? 0 : x.stride(own);
@@ -58,7 +61,9 @@ class Stream::Source {
 
   bool is_uniform() const { return sizes_.size() == 1 && strides_[0] == 0; }
   /// Null unless the elements lie in memory as floats in the result's order.
-  const float* in_place() const { return sizes_.size() == 1 && strides_[0] == 1 && !is_bool_ ? static_cast<const float*>(data_) : nullptr; }
+  const float* in_place() const {
+    return sizes_.size() == 1 && strides_[0] == 1 && !is_bool_ ? static_cast<const float*>(data_) : nullptr;
+  }
 
   /// The elements from `first` on: where they are, or else copied to `buffer`.
   const float* read(int64_t first, int64_t count, float* buffer) const {
@@ -68,7 +73,8 @@ class Stream::Source {
       const int64_t run = std::min(sizes_[0] - rest % sizes_[0], count - done);
       for (size_t i = 0; i < sizes_.size(); rest /= sizes_[i++]) offset += rest % sizes_[i] * strides_[i];
       if (!is_bool_ && strides_[0] == 1 && run == count) return static_cast<const float*>(data_) + offset;
-      is_bool_ ? copy(static_cast<const uint8_t*>(data_) + offset, run, buffer + done) : copy(static_cast<const float*>(data_) + offset, run, buffer + done);
+      is_bool_ ? copy(static_cast<const uint8_t*>(data_) + offset, run, buffer + done)
+               : copy(static_cast<const float*>(data_) + offset, run, buffer + done);
       done += run;
     }
     return buffer;
@@ -111,17 +117,20 @@ Stream::Stream(const Graph& graph) {
     constants_.push_back(std::move(constant));
     return input_types_.size() + constants_.size() - 1;
   };
-  for (const Constant& constant : graph.initializers) values[constant.name] = {constant.value.element_type(), add_constant(constant.value.tensor())};
+  for (const Constant& constant : graph.initializers)
+    values[constant.name] = {constant.value.element_type(), add_constant(constant.value.tensor())};
 
   // Attributes become constants too, so the results can only be numbered after them.
   constexpr size_t kResults = size_t{1} << 32;
   for (const Node& node : graph.nodes) {
-    const std::optional<PointwiseOp> op = as_pointwise(node, [&](const std::string& name) { return values.at(name).type; });
+    const std::optional<PointwiseOp> op =
+        as_pointwise(node, [&](const std::string& name) { return values.at(name).type; });
     if (!op) fail("{} is not pointwise", node.label());
     Step step{simd::rows().span_op(op->name), kResults + steps_.size()};
     for (size_t i = 0; i < op->operands.size(); ++i) {
       const PointwiseOp::Operand& operand = op->operands[i];
-      step.operands[i] = operand.value.empty() ? add_constant(at::scalar_tensor(operand.number)) : values.at(operand.value).index;
+      step.operands[i] =
+          operand.value.empty() ? add_constant(at::scalar_tensor(operand.number)) : values.at(operand.value).index;
       if (op->name == "Clip" && i > 0 && step.operands[i] < kResults) bounds_.push_back(step.operands[i]);
     }
     values[node.outputs[0]] = {op->result, step.result};
@@ -197,7 +206,9 @@ void Stream::run_blocks(const std::vector<Source>& sources, const Tensor& y, int
       float* out = floats_out && &step == &steps_.back() ? floats_out + first : buffer(step.result);
       step.op(out, registers[step.operands[0]], registers[step.operands[1]], registers[step.operands[2]], count);
     }
-    if (!floats_out) std::transform(registers.back(), registers.back() + count, y.data_ptr<bool>() + first, [](float truth) { return truth != 0; });
+    if (!floats_out)
+      std::transform(registers.back(), registers.back() + count, y.data_ptr<bool>() + first,
+                     [](float truth) { return truth != 0; });
   }
 }
 

@@ -38,12 +38,15 @@ bool batched_product(Call& call) {
 Kernel softmax(const Node& node, const Target& target) {
   return or_original(node, target, [axis = node.attr<int64_t>("axis")](Call& call) {
     const Tensor& given = call.input(0).tensor();
-    if (given.scalar_type() != at::kFloat || given.dim() == 0 || given.numel() == 0 || (axis != -1 && axis != given.dim() - 1)) return false;
+    if (given.scalar_type() != at::kFloat || given.dim() == 0 || given.numel() == 0 ||
+        (axis != -1 && axis != given.dim() - 1))
+      return false;
     const Tensor x = dense(given);
     const Tensor y = allocate(x.sizes());
     const int64_t width = x.size(-1);
     parallel_ranges(x.numel() / width, 4 * width, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) simd::rows().softmax(y.data_ptr<float>() + row * width, floats(x) + row * width, width, 1, nullptr, false);
+      for (int64_t row = begin; row < end; ++row)
+        simd::rows().softmax(y.data_ptr<float>() + row * width, floats(x) + row * width, width, 1, nullptr, false);
     });
     call.set(0, y);
     return true;
@@ -88,7 +91,8 @@ Kernel concat(const Node& node, const Target& target) {
 }  // namespace
 
 void add_tensor_ops(Registry& ops) {
-  add_fused(ops, "MatMul", [](const Node& node, const Target& target) { return or_original(node, target, batched_product); });
+  add_fused(ops, "MatMul",
+            [](const Node& node, const Target& target) { return or_original(node, target, batched_product); });
   add_fused(ops, "Softmax", softmax);
   add_fused(ops, "Concat", concat);
   for (const char* name : {"MatMul", "Softmax", "Concat"}) add_cpu_rule(ops, wrap_in(name, {name}));

@@ -15,7 +15,8 @@ class Winograd {
 
   /// `sources` are channels-last images that stand side by side along the channels. Returns false if it met
   /// NaN or infinity, which the transforms spread over a tile; `y` must then be computed in another way.
-  bool operator()(const Tensors& sources, const Tensor& y, const Geometry& geometry, const simd::Epilogue& epilogue) const;
+  bool operator()(const Tensors& sources, const Tensor& y, const Geometry& geometry,
+                  const simd::Epilogue& epilogue) const;
 
  private:
   int64_t inputs_;

@@ -3,14 +3,16 @@
 namespace rushlight::ops::ml {
 
 PostTransform post_transform_of(const Node& node) {
-  return static_cast<PostTransform>(node.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
+  return static_cast<PostTransform>(
+      node.choice("post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
 }
 
 Tensor transform_scores(const Tensor& scores, PostTransform transform) {
   switch (transform) {
     case PostTransform::kSoftmax: return scores.softmax(1);
     case PostTransform::kLogistic: return scores.sigmoid();
-    case PostTransform::kSoftmaxZero: return scores.masked_fill(scores == 0, -kInfinity).softmax(1).masked_fill(scores == 0, 0);
+    case PostTransform::kSoftmaxZero:
+      return scores.masked_fill(scores == 0, -kInfinity).softmax(1).masked_fill(scores == 0, 0);
     case PostTransform::kProbit: return at::special_ndtri(scores);
     default: return scores;
   }
@@ -50,7 +52,8 @@ Value labels_of(const Node& node) {
 Value pick(const Value& list, const Tensor& positions) {
   if (list.is_tensor()) return carried(Carry::kBits, list, [&](const Tensor& items) { return items.take(positions); });
   Strings picked{.shape = positions.sizes().vec()};
-  for (const int64_t position : to_ints(positions)) picked.items.push_back(list.strings().items.at(static_cast<size_t>(position)));
+  for (const int64_t position : to_ints(positions))
+    picked.items.push_back(list.strings().items.at(static_cast<size_t>(position)));
   return picked;
 }
 

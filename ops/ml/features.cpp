@@ -49,7 +49,8 @@ class Lookup {
   Ints codes(const Tensor& x) const {
     if (!is_real_) return to_ints(x);
     Ints bits;
-    for (const double value : to_doubles(x)) bits.push_back(std::isnan(value) ? -1 : std::bit_cast<int64_t>(value + 0.0));
+    for (const double value : to_doubles(x))
+      bits.push_back(std::isnan(value) ? -1 : std::bit_cast<int64_t>(value + 0.0));
     return bits;
   }
 
@@ -69,7 +70,8 @@ class Translation {
     if (fallback.is_none() && values.is_strings()) fallback = string_list({node.attr<std::string>("default_string")});
     if (fallback.is_none()) {
       const bool is_real = values.tensor().is_floating_point();
-      fallback = is_real ? double_tensor(Floats{node.attr<float>("default_float")}) : int_tensor({node.attr<int64_t>("default_int64")});
+      fallback = is_real ? double_tensor(Floats{node.attr<float>("default_float")})
+                         : int_tensor({node.attr<int64_t>("default_int64")});
     }
     values_ = concatenate(std::array{values, cast(fallback, values.element_type())}, 0, false);
   }
@@ -82,12 +84,13 @@ class Translation {
 };
 
 Kernel both_ways(const Node& node, const Value& strings, const Value& integers) {
-  return [encode = Translation(node, strings, integers), decode = Translation(node, integers, strings)](const Value& x) {
-    return x.is_strings() ? encode(x) : decode(x);
-  };
+  return [encode = Translation(node, strings, integers), decode = Translation(node, integers, strings)](
+             const Value& x) { return x.is_strings() ? encode(x) : decode(x); };
 }
 
-Kernel category_mapper(const Node& node) { return both_ways(node, list_attr(node, {"cats_strings"}), list_attr(node, {"cats_int64s"})); }
+Kernel category_mapper(const Node& node) {
+  return both_ways(node, list_attr(node, {"cats_strings"}), list_attr(node, {"cats_int64s"}));
+}
 
 Kernel label_encoder_1(const Node& node) {
   const auto& classes = node.attr<Names>("classes_strings");
@@ -95,12 +98,15 @@ Kernel label_encoder_1(const Node& node) {
 }
 
 Kernel label_encoder_2(const Node& node) {
-  const auto list = [&](const std::string& role) { return list_attr(node, {role + "_tensor", role + "_strings", role + "_int64s", role + "_floats"}); };
+  const auto list = [&](const std::string& role) {
+    return list_attr(node, {role + "_tensor", role + "_strings", role + "_int64s", role + "_floats"});
+  };
   return Translation(node, list("keys"), list("values"));
 }
 
 Kernel one_hot_encoder(const Node& node) {
-  return [lookup = Lookup(list_attr(node, {"cats_strings", "cats_int64s"})), allows_unknown = node.flag("zeros")](const Value& x, Context& context) {
+  return [lookup = Lookup(list_attr(node, {"cats_strings", "cats_int64s"})), allows_unknown = node.flag("zeros")](
+             const Value& x, Context& context) {
     const Tensor positions = lookup(x);
     require(allows_unknown || (positions < lookup.size()).all().item<bool>(), "the input holds an unknown category");
     return as_declared(positions.unsqueeze(-1) == at::arange(lookup.size()), context);
@@ -118,12 +124,15 @@ Kernel dict_vectorizer(const Node& node) {
 
 Kernel cast_map(const Node& node) {
   static constexpr std::array kTypes{ElementType::kFloat, ElementType::kString, ElementType::kInt64};
-  return [type = kTypes[node.choice("cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"})], sparse = node.choice("map_form", {"DENSE", "SPARSE"}) == 1,
+  return [type = kTypes[node.choice("cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"})],
+          sparse = node.choice("map_form", {"DENSE", "SPARSE"}) == 1,
           length = node.attr<int64_t>("max_map")](const Map& map) {
     const Tensor& keys = map.keys.tensor();
     require(!sparse || ((keys >= 0) & (keys < length)).all().item<bool>(), "a key is outside [0, max_map)");
     const Value values = concatenate(std::array{cast(map.values, type), cast(int_tensor({0}), type)}, 0, false);
-    const Tensor positions = sparse ? at::full({length}, keys.numel(), at::kLong).scatter(0, keys, at::arange(keys.numel())) : keys.argsort();
+    const Tensor positions =
+        sparse ? at::full({length}, keys.numel(), at::kLong).scatter(0, keys, at::arange(keys.numel()))
+               : keys.argsort();
     return pick(values, positions.unsqueeze(0));
   };
 }
@@ -144,7 +153,9 @@ Tensor array_feature_extractor(const Tensor& x, const Tensor& indices) {
 }
 
 Kernel binarizer(const Node& node) {
-  return [threshold = node.attr<float>("threshold")](const Tensor& x) { return (x.to(at::kDouble) > threshold).to(x.scalar_type()); };
+  return [threshold = node.attr<float>("threshold")](const Tensor& x) {
+    return (x.to(at::kDouble) > threshold).to(x.scalar_type());
+  };
 }
 
 // Each input is cut or padded to its stated width.
@@ -163,15 +174,18 @@ Kernel feature_vectorizer(const Node& node) {
 
 Tensor per_feature(const Tensor& list, const Tensor& x) {
   if (list.numel() == 1) return list.reshape({}).to(x.device());
-  require(x.dim() > 0 && list.numel() == x.size(-1), "an attribute has {} elements, not 1 or one for each feature", list.numel());
+  require(x.dim() > 0 && list.numel() == x.size(-1), "an attribute has {} elements, not 1 or one for each feature",
+          list.numel());
   return list.to(x.device());
 }
 
 Kernel imputer(const Node& node) {
   const Value imputed = list_attr(node, {"imputed_value_floats", "imputed_value_int64s"});
   require(!imputed.is_none(), "it has no imputed values");
-  return [imputed = imputed.tensor(), real = node.attr<float>("replaced_value_float"), integer = node.attr<int64_t>("replaced_value_int64")](const Tensor& x) {
-    const Tensor missing = !x.is_floating_point() ? x.to(at::kLong) == integer : (std::isnan(real) ? x.isnan() : x == real);
+  return [imputed = imputed.tensor(), real = node.attr<float>("replaced_value_float"),
+          integer = node.attr<int64_t>("replaced_value_int64")](const Tensor& x) {
+    const Tensor missing =
+        !x.is_floating_point() ? x.to(at::kLong) == integer : (std::isnan(real) ? x.isnan() : x == real);
     return at::where(missing, per_feature(imputed, x).to(x.scalar_type()), x);
   };
 }
@@ -180,13 +194,15 @@ Kernel imputer(const Node& node) {
 Kernel normalizer(const Node& node) {
   return [norm = node.choice("norm", {"MAX", "L1", "L2"})](const Tensor& x, Context& context) {
     const Tensor rows = feature_rows(x);
-    const Tensor divisor = norm == 0 ? rows.amax(1, true) : at::linalg_vector_norm(rows, static_cast<int64_t>(norm), 1, true);
+    const Tensor divisor =
+        norm == 0 ? rows.amax(1, true) : at::linalg_vector_norm(rows, static_cast<int64_t>(norm), 1, true);
     return as_declared((rows / divisor.masked_fill(divisor == 0, 1)).reshape(x.sizes()), context);
   };
 }
 
 Kernel scaler(const Node& node) {
-  return [offset = double_tensor(node.attr<Floats>("offset", {0})), scale = double_tensor(node.attr<Floats>("scale", {1}))](const Tensor& x, Context& context) {
+  return [offset = double_tensor(node.attr<Floats>("offset", {0})),
+          scale = double_tensor(node.attr<Floats>("scale", {1}))](const Tensor& x, Context& context) {
     return as_declared((x.to(at::kDouble) - per_feature(offset, x)) * per_feature(scale, x), context);
   };
 }

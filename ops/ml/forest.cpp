@@ -80,7 +80,8 @@ struct Forest::Tables {
       const TreeNode& node = nodes[index];
       if (node.test == Test::kLeaf) {
         add_branch(std::numeric_limits<double>::quiet_NaN(), false, 0, base + i - 1);
-        for (const TreeNode::Vote& vote : node.votes) require(vote.target >= 0 && vote.target < targets, "target {} is out of range", vote.target);
+        for (const TreeNode::Vote& vote : node.votes)
+          require(vote.target >= 0 && vote.target < targets, "target {} is out of range", vote.target);
         votes.insert(votes.end(), node.votes.begin(), node.votes.end());
       } else {
         const bool inverted = add_test(node, base + static_cast<uint32_t>(queue.size()), known);
@@ -96,21 +97,26 @@ struct Forest::Tables {
   bool add_test(const TreeNode& node, uint32_t next, std::map<Column, uint32_t>& known) {
     require(node.feature >= 0, "feature {} is out of range", node.feature);
     features = std::max(features, node.feature + 1);
-    const bool inverted = node.test == Test::kGreater || node.test == Test::kGreaterEqual || node.test == Test::kNotEqual;
+    const bool inverted =
+        node.test == Test::kGreater || node.test == Test::kGreaterEqual || node.test == Test::kNotEqual;
     // NaN is unequal to everything, so it passes that test whatever the node says.
-    Column column{node.feature, (node.missing_is_true || node.test == Test::kNotEqual) != inverted, node.test >= Test::kEqual};
+    Column column{node.feature, (node.missing_is_true || node.test == Test::kNotEqual) != inverted,
+                  node.test >= Test::kEqual};
     if (column.tests_membership) column.members = node.test == Test::kMember ? node.members : Doubles{node.threshold};
     std::erase_if(column.members, [](double member) { return std::isnan(member); });
     std::ranges::sort(column.members);
     const auto [entry, is_new] = known.emplace(column, columns.size());
     if (is_new) columns.push_back(column);
-    add_branch(column.tests_membership ? 0 : node.threshold, node.test == Test::kLess || node.test == Test::kGreaterEqual, entry->second, next);
+    add_branch(column.tests_membership ? 0 : node.threshold,
+               node.test == Test::kLess || node.test == Test::kGreaterEqual, entry->second, next);
     return inverted;
   }
 
   void add_branch(double threshold, bool strict, uint32_t column, uint32_t next) {
-    std::get<0>(branches).push_back({bound_below<float>(threshold, strict), column * static_cast<uint32_t>(kLanes), next});
-    std::get<1>(branches).push_back({bound_below<double>(threshold, strict), column * static_cast<uint32_t>(kLanes), next});
+    std::get<0>(branches).push_back(
+        {bound_below<float>(threshold, strict), column * static_cast<uint32_t>(kLanes), next});
+    std::get<1>(branches).push_back(
+        {bound_below<double>(threshold, strict), column * static_cast<uint32_t>(kLanes), next});
   }
 
   // `lanes` is [columns, kLanes].
@@ -128,7 +134,8 @@ struct Forest::Tables {
           at[lane] = branch.next + static_cast<uint32_t>(!((lanes + lane)[branch.column] <= branch.threshold));
         }
       }
-      if (level < tree.depth && std::ranges::all_of(at, [&](uint32_t node) { return table[node].next + 1 == node; })) break;
+      if (level < tree.depth && std::ranges::all_of(at, [&](uint32_t node) { return table[node].next + 1 == node; }))
+        break;
     }
     return at;
   }
@@ -150,12 +157,14 @@ struct Forest::Tables {
     prepared.resize((rows + kLanes - 1) / kLanes * group_size);
     for (size_t row = 0; row < rows; ++row) {
       Real* out = &prepared[row / kLanes * group_size + row % kLanes];
-      for (size_t i = 0; i < columns.size(); ++i) out[i * kLanes] = columns[i].read(x[row * width + static_cast<size_t>(columns[i].feature)]);
+      for (size_t i = 0; i < columns.size(); ++i)
+        out[i * kLanes] = columns[i].read(x[row * width + static_cast<size_t>(columns[i].feature)]);
     }
     for (const Tree& tree : trees) {
       for (size_t row = 0; row < rows; row += kLanes) {
         const auto leaves = walk(tree, &prepared[row / kLanes * group_size]);
-        for (size_t lane = 0; lane < std::min(kLanes, rows - row); ++lane) count_votes(leaves[lane], scores + (row + lane) * static_cast<size_t>(targets));
+        for (size_t lane = 0; lane < std::min(kLanes, rows - row); ++lane)
+          count_votes(leaves[lane], scores + (row + lane) * static_cast<size_t>(targets));
       }
     }
   }
@@ -163,19 +172,22 @@ struct Forest::Tables {
   template <class Real>
   void score(const Tensor& x, const Tensor& scores) const {
     const int64_t width = x.size(1);
-    const int64_t block = std::clamp<int64_t>(kBlockBytes / static_cast<int64_t>(sizeof(Real) * (columns.size() + 1)) / kLanes * kLanes, kLanes, kBlockRows);
+    const int64_t block = std::clamp<int64_t>(
+        kBlockBytes / static_cast<int64_t>(sizeof(Real) * (columns.size() + 1)) / kLanes * kLanes, kLanes, kBlockRows);
     const int64_t rows_per_thread = std::max<int64_t>(kLanes, 2000 / (std::ssize(trees) + 1));
     at::parallel_for(0, x.size(0), rows_per_thread, [&](int64_t begin, int64_t end) {
       std::vector<Real> prepared;
       for (; begin < end; begin += block) {
-        score_block(x.const_data_ptr<Real>() + begin * width, static_cast<size_t>(width), static_cast<size_t>(std::min(block, end - begin)),
-                    scores.data_ptr<double>() + begin * targets, prepared);
+        score_block(x.const_data_ptr<Real>() + begin * width, static_cast<size_t>(width),
+                    static_cast<size_t>(std::min(block, end - begin)), scores.data_ptr<double>() + begin * targets,
+                    prepared);
       }
     });
   }
 };
 
-Forest::Forest(const std::vector<TreeNode>& nodes, const std::vector<size_t>& roots, int64_t targets, Aggregate aggregate) {
+Forest::Forest(const std::vector<TreeNode>& nodes, const std::vector<size_t>& roots, int64_t targets,
+               Aggregate aggregate) {
   require(targets > 0, "the number of targets must be positive");
   auto tables = std::make_shared<Tables>();
   tables->targets = targets;
@@ -187,12 +199,15 @@ Forest::Forest(const std::vector<TreeNode>& nodes, const std::vector<size_t>& ro
 
 Tensor Forest::operator()(const Tensor& x) const {
   require(x.dim() == 1 || x.dim() == 2, "the input must have rank 1 or 2");
-  require(x.size(-1) >= tables_->features, "the trees read {} features, but the input has {}", tables_->features, x.size(-1));
+  require(x.size(-1) >= tables_->features, "the trees read {} features, but the input has {}", tables_->features,
+          x.size(-1));
   const bool is_narrow = x.scalar_type() == at::kFloat || x.scalar_type() == at::kHalf;
-  const Tensor rows = (x.dim() == 1 ? x.unsqueeze(0) : x).detach().to(at::kCPU, is_narrow ? at::kFloat : at::kDouble).contiguous();
+  const Tensor rows =
+      (x.dim() == 1 ? x.unsqueeze(0) : x).detach().to(at::kCPU, is_narrow ? at::kFloat : at::kDouble).contiguous();
   // A minimum or maximum starts as NaN, which any vote replaces.
   const bool sums = tables_->aggregate <= Aggregate::kSum;
-  const Tensor scores = at::full({rows.size(0), tables_->targets}, sums ? 0 : std::numeric_limits<double>::quiet_NaN(), at::kDouble);
+  const Tensor scores =
+      at::full({rows.size(0), tables_->targets}, sums ? 0 : std::numeric_limits<double>::quiet_NaN(), at::kDouble);
   is_narrow ? tables_->score<float>(rows, scores) : tables_->score<double>(rows, scores);
   if (tables_->aggregate == Aggregate::kAverage) return scores / std::max<int64_t>(std::ssize(tables_->trees), 1);
   return sums ? scores : scores.masked_fill(scores.isnan(), 0);

@@ -12,8 +12,8 @@ namespace {
 using namespace ml;
 
 Tensor as_matrix(const Tensor& list, int64_t columns, std::string_view name) {
-  require(columns > 0 && list.numel() > 0 && list.numel() % columns == 0, "'{}' has {} elements, which do not form rows of {}", name,
-          list.numel(), columns);
+  require(columns > 0 && list.numel() > 0 && list.numel() % columns == 0,
+          "'{}' has {} elements, which do not form rows of {}", name, list.numel(), columns);
   return list.view({-1, columns});
 }
 
@@ -27,7 +27,8 @@ Tensor linear_scores(const Tensor& x, const Tensor& coefficients, const Tensor& 
 Tensor for_both_classes(const Tensor& scores) { return scores.size(1) == 1 ? at::cat({-scores, scores}, 1) : scores; }
 
 Kernel linear_regressor(const Node& node) {
-  return [coefficients = numbers_attr(node, {"coefficients"}), intercepts = numbers_attr(node, {"intercepts"}), targets = node.attr<int64_t>("targets"),
+  return [coefficients = numbers_attr(node, {"coefficients"}), intercepts = numbers_attr(node, {"intercepts"}),
+          targets = node.attr<int64_t>("targets"),
           transform = post_transform_of(node)](const Tensor& x, Context& context) {
     const Tensor scores = linear_scores(x, coefficients, intercepts);
     require(scores.size(1) == targets, "the coefficients do not fit {} targets", targets);
@@ -36,8 +37,8 @@ Kernel linear_regressor(const Node& node) {
 }
 
 Kernel linear_classifier(const Node& node) {
-  return [coefficients = numbers_attr(node, {"coefficients"}), intercepts = numbers_attr(node, {"intercepts"}), labels = labels_of(node),
-          transform = post_transform_of(node)](const Tensor& x, Context& context) {
+  return [coefficients = numbers_attr(node, {"coefficients"}), intercepts = numbers_attr(node, {"intercepts"}),
+          labels = labels_of(node), transform = post_transform_of(node)](const Tensor& x, Context& context) {
     Tensor scores = linear_scores(x, coefficients, intercepts);
     if (labels.shape()[0] == 2) scores = for_both_classes(scores);
     require(scores.size(1) == labels.shape()[0], "the coefficients do not fit {} classes", labels.shape()[0]);
@@ -75,8 +76,9 @@ class SvmKernel {
 };
 
 Kernel svm_regressor(const Node& node) {
-  return [kernel = SvmKernel(node), coefficients = numbers_attr(node, {"coefficients"}), rho = numbers_attr(node, {"rho"}),
-          one_class = node.flag("one_class"), transform = post_transform_of(node)](const Tensor& x, Context& context) {
+  return [kernel = SvmKernel(node), coefficients = numbers_attr(node, {"coefficients"}),
+          rho = numbers_attr(node, {"rho"}), one_class = node.flag("one_class"),
+          transform = post_transform_of(node)](const Tensor& x, Context& context) {
     const Tensor scores = linear_scores(kernel.has_vectors() ? kernel(x) : x, coefficients, rho);
     return as_declared(one_class ? (scores > 0).to(at::kDouble) * 2 - 1 : transform_scores(scores, transform), context);
   };
@@ -105,7 +107,8 @@ void couple_probabilities(const double* pairwise, std::span<double> p) {
     return rows;
   };
   const auto is_small = [&](double residual) { return std::abs(residual) < 0.005 / static_cast<double>(classes); };
-  for (size_t round = 0; round < std::max<size_t>(100, classes) && !std::ranges::all_of(residuals(), is_small); ++round) {
+  for (size_t round = 0; round < std::max<size_t>(100, classes) && !std::ranges::all_of(residuals(), is_small);
+       ++round) {
     for (size_t i = 0; i < classes; ++i) {
       const double step = residuals()[i] / q[i][i];
       p[i] += step;
@@ -129,7 +132,8 @@ class SvmClassifier {
     // One classifier for each pair of classes, each a weighted sum over the vectors of those two.
     const auto counts = node.attr<Ints>("vectors_per_class");
     require(std::ssize(counts) == classes_ && classes_ > 1, "vectors_per_class needs one element for each class");
-    const Tensors by_class = as_matrix(coefficients_, std::reduce(counts.begin(), counts.end()), "coefficients").split_with_sizes(counts, 1);
+    const Tensors by_class =
+        as_matrix(coefficients_, std::reduce(counts.begin(), counts.end()), "coefficients").split_with_sizes(counts, 1);
     Tensors pairs;
     for (size_t i = 0; i < counts.size(); ++i) {
       for (size_t j = i + 1; j < counts.size(); ++j) {
@@ -148,7 +152,9 @@ class SvmClassifier {
     Tensor winners;
     if (kernel_.has_vectors()) {
       const Tensor pairs = at::triu_indices(classes_, classes_, 1, at::kLong);
-      const Tensor votes = at::zeros({scores.size(0), classes_}, at::kLong).scatter_add(1, at::where(scores > 0, pairs[0], pairs[1]), at::ones_like(scores, at::kLong));
+      const Tensor votes =
+          at::zeros({scores.size(0), classes_}, at::kLong)
+              .scatter_add(1, at::where(scores > 0, pairs[0], pairs[1]), at::ones_like(scores, at::kLong));
       winners = votes.argmax(1);
       scores = slopes_.numel() > 0 ? probabilities(scores) : for_both_classes(scores);
     } else {
@@ -164,7 +170,8 @@ class SvmClassifier {
     const Tensor pairwise = (-(scores * slopes_ + offsets_)).sigmoid().clamp(kLeast, 1 - kLeast).contiguous();
     Tensor result = at::empty({scores.size(0), classes_}, at::kDouble);
     for (int64_t row = 0; row < scores.size(0); ++row) {
-      couple_probabilities(pairwise[row].const_data_ptr<double>(), {result[row].data_ptr<double>(), static_cast<size_t>(classes_)});
+      couple_probabilities(pairwise[row].const_data_ptr<double>(),
+                           {result[row].data_ptr<double>(), static_cast<size_t>(classes_)});
     }
     return result;
   }

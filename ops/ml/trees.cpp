@@ -19,7 +19,9 @@ class Table {
 
   Ints integers(const std::string& key) const { return checked(node_.attr<Ints>(key, {}), key); }
   Ints flags(const std::string& key) const { return node_.attr<Ints>(key, {}).empty() ? Ints(rows_) : integers(key); }
-  Doubles reals(const std::string& key) const { return checked(to_doubles(numbers_attr(node_, {key + "_as_tensor", key})), key); }
+  Doubles reals(const std::string& key) const {
+    return checked(to_doubles(numbers_attr(node_, {key + "_as_tensor", key})), key);
+  }
 
  private:
   template <class List>
@@ -41,18 +43,21 @@ TreeNode::Test test_named(const std::string& name) {
 }
 
 // The older operators name a node by its tree and its number there. `prefix` is "class" or "target".
-Forest read_numbered_trees(const Node& node, const std::string& prefix, const Ints& vote_targets, int64_t targets, Aggregate aggregate) {
+Forest read_numbered_trees(const Node& node, const std::string& prefix, const Ints& vote_targets, int64_t targets,
+                           Aggregate aggregate) {
   const auto& modes = node.attr<Names>("nodes_modes");
   const Table table(node, modes.size());
   const Ints trees = table.integers("nodes_treeids");
   const Ints numbers = table.integers("nodes_nodeids");
-  std::map<std::pair<int64_t, int64_t>, size_t> positions;
-  for (size_t i = 0; i < modes.size(); ++i) {
-    require(positions.emplace(std::pair(trees[i], numbers[i]), i).second, "tree {} has two nodes {}", trees[i], numbers[i]);
-  }
+  using Key = std::pair<int64_t, int64_t>;
+  std::vector<std::pair<Key, size_t>> positions;
+  for (size_t i = 0; i < modes.size(); ++i) positions.push_back({{trees[i], numbers[i]}, i});
+  std::ranges::sort(positions);
+  const auto key_of = [](const auto& entry) { return entry.first; };
+  require(std::ranges::adjacent_find(positions, {}, key_of) == positions.end(), "a tree has two nodes with one number");
   const auto position_of = [&](int64_t tree, int64_t number) {
-    const auto found = positions.find({tree, number});
-    require(found != positions.end(), "tree {} has no node {}", tree, number);
+    const auto found = std::ranges::lower_bound(positions, Key{tree, number}, {}, key_of);
+    require(found != positions.end() && found->first == Key{tree, number}, "tree {} has no node {}", tree, number);
     return found->second;
   };
 
@@ -74,7 +79,8 @@ Forest read_numbered_trees(const Node& node, const std::string& prefix, const In
   const Ints vote_trees = votes.integers(prefix + "_treeids");
   const Ints vote_nodes = votes.integers(prefix + "_nodeids");
   const Doubles weights = votes.reals(prefix + "_weights");
-  for (size_t i = 0; i < weights.size(); ++i) nodes[position_of(vote_trees[i], vote_nodes[i])].votes.push_back({vote_targets[i], weights[i]});
+  for (size_t i = 0; i < weights.size(); ++i)
+    nodes[position_of(vote_trees[i], vote_nodes[i])].votes.push_back({vote_targets[i], weights[i]});
 
   std::map<int64_t, size_t> root_of;
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -92,7 +98,8 @@ Tensor plus(const Tensor& scores, const Tensor& base) { return base.numel() == 0
 
 Kernel tree_ensemble_regressor(const Node& node) {
   const auto aggregate = static_cast<Aggregate>(node.choice("aggregate_function", {"AVERAGE", "SUM", "MIN", "MAX"}));
-  return [forest = read_numbered_trees(node, "target", node.attr<Ints>("target_ids"), node.attr<int64_t>("n_targets", 1), aggregate),
+  return [forest = read_numbered_trees(node, "target", node.attr<Ints>("target_ids"),
+                                       node.attr<int64_t>("n_targets", 1), aggregate),
           base = base_values(node), transform = post_transform_of(node)](const Tensor& x, Context& context) {
     return as_declared(transform_scores(plus(forest(x), base), transform), context);
   };
@@ -105,12 +112,15 @@ Kernel tree_ensemble_classifier(const Node& node) {
   Tensor base = base_values(node);
   // With two labels and votes for only one class, the sum is the score of the second label: a probability
   // if no weight is negative and no transform makes one, and a margin otherwise.
-  const bool is_binary = labels.shape()[0] == 2 && !classes.empty() && std::ranges::count(classes, classes[0]) == std::ssize(classes);
-  const bool is_probability = (transform == PostTransform::kNone || transform == PostTransform::kProbit) &&
-                              (numbers_attr(node, {"class_weights_as_tensor", "class_weights"}) >= 0).all().item<bool>();
+  const bool is_binary =
+      labels.shape()[0] == 2 && !classes.empty() && std::ranges::count(classes, classes[0]) == std::ssize(classes);
+  const bool is_probability =
+      (transform == PostTransform::kNone || transform == PostTransform::kProbit) &&
+      (numbers_attr(node, {"class_weights_as_tensor", "class_weights"}) >= 0).all().item<bool>();
   if (is_binary && base.numel() == 2) base = base[classes[0] == 0 ? 0 : 1];
   if (is_binary) std::ranges::fill(classes, 0);
-  return [=, forest = read_numbered_trees(node, "class", classes, is_binary ? 1 : labels.shape()[0], Aggregate::kSum)](const Tensor& x, Context& context) {
+  return [=, forest = read_numbered_trees(node, "class", classes, is_binary ? 1 : labels.shape()[0], Aggregate::kSum)](
+             const Tensor& x, Context& context) {
     Tensor scores = plus(forest(x), base);
     if (is_binary) scores = at::cat({is_probability ? 1 - scores : -scores, scores}, 1);
     return std::tuple(pick(labels, scores.argmax(1)), as_declared(transform_scores(scores, transform), context));
@@ -135,7 +145,8 @@ std::vector<TreeNode> read_indexed_nodes(const Node& node) {
     Ints positions = table.integers("nodes_" + side + "nodeids");
     const Ints is_leaf = table.integers("nodes_" + side + "leafs");
     for (size_t i = 0; i < positions.size(); ++i) {
-      require(positions[i] >= 0 && positions[i] < std::ssize(is_leaf[i] ? leaf_targets : features), "node {} has no child {}", i, positions[i]);
+      require(positions[i] >= 0 && positions[i] < std::ssize(is_leaf[i] ? leaf_targets : features),
+              "node {} has no child {}", i, positions[i]);
       if (is_leaf[i]) positions[i] += std::ssize(features);
     }
     return std::vector<size_t>(positions.begin(), positions.end());
@@ -147,7 +158,8 @@ std::vector<TreeNode> read_indexed_nodes(const Node& node) {
 
   std::vector<TreeNode> nodes;
   for (size_t i = 0; i < features.size(); ++i) {
-    require(modes[i] >= 0 && modes[i] <= static_cast<double>(TreeNode::Test::kMember), "{} is not a node mode", modes[i]);
+    require(modes[i] >= 0 && modes[i] <= static_cast<double>(TreeNode::Test::kMember), "{} is not a node mode",
+            modes[i]);
     const auto test = static_cast<TreeNode::Test>(static_cast<int>(modes[i]));
     nodes.push_back({test, missing_is_true[i] != 0, features[i], thresholds[i], {}, if_true[i], if_false[i]});
     if (test != TreeNode::Test::kMember) continue;

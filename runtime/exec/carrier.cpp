@@ -62,7 +62,9 @@ Carrier::Carrier(Carry modes, std::span<const Value> values)
   sorted_strings_.erase(std::ranges::unique(sorted_strings_).begin(), sorted_strings_.end());
 }
 
-bool Carrier::is_needed(Carry modes, const Value& value) { return mode_for(modes, value.element_type()) != Carry::kNothing; }
+bool Carrier::is_needed(Carry modes, const Value& value) {
+  return mode_for(modes, value.element_type()) != Carry::kNothing;
+}
 
 Tensor Carrier::encode(const Value& value) const {
   require(value.element_type() == type_, "expected {}, not {}", name_of(type_), name_of(value.element_type()));

@@ -70,8 +70,11 @@ void plan_drops(Plan::Program& program) {
     };
     std::ranges::for_each(step->outputs, drop_if_last);
     for (size_t i = 0; i < step->inputs.size(); ++i) {
-      const auto is_same = [&](const Operand& other) { return other.place == Place::kSlot && other.index == step->inputs[i].index; };
-      if (drop_if_last(step->inputs[i]) && i < Positions::kShared && std::ranges::count_if(step->inputs, is_same) == 1) {
+      const auto is_same = [&](const Operand& other) {
+        return other.place == Place::kSlot && other.index == step->inputs[i].index;
+      };
+      if (drop_if_last(step->inputs[i]) && i < Positions::kShared &&
+          std::ranges::count_if(step->inputs, is_same) == 1) {
         step->expiring.add(i);
       }
     }
@@ -99,7 +102,7 @@ void plan_shape_steps(Plan::Program& program, const std::vector<ValueInfo>& inpu
     }
     const Dependence dependence = operator_of(step.node, target).dependence;
     Known result = Known::kNothing;
-    if (dependence != Dependence::kUnknown && step.node.subgraphs().empty() && least != Known::kNothing) {
+    if (dependence != Dependence::kUnknown && least != Known::kNothing) {
       if (least == Known::kValue || dependence == Dependence::kInputShapes) {
         result = Known::kValue;
       } else if (dependence == Dependence::kInputs && host_inputs_known) {

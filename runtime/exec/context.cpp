@@ -13,7 +13,8 @@ const Value Call::kNone;
 at::Generator Context::generator(const void* owner, std::optional<float> seed) {
   at::Generator& generator = generators_[owner];
   if (!generator.defined()) {
-    generator = at::detail::createCPUGenerator(seed ? std::bit_cast<uint32_t>(*seed) : c10::detail::getNonDeterministicRandom());
+    generator = at::detail::createCPUGenerator(seed ? std::bit_cast<uint32_t>(*seed)
+                                                    : c10::detail::getNonDeterministicRandom());
   }
   return generator;
 }

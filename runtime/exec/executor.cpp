@@ -82,7 +82,8 @@ void run_step(const Step& step, Frame& frame, Context& context) {
 
 std::vector<Value> Plan::run(std::vector<Value> inputs, Context& context) const {
   const Program& program = *program_;
-  require(inputs.size() == program.input_count, "the graph takes {} inputs, not {}", program.input_count, inputs.size());
+  require(inputs.size() == program.input_count, "the graph takes {} inputs, not {}", program.input_count,
+          inputs.size());
   ShapeKey key;
   std::shared_ptr<const std::vector<Value>> recalled;
   if (program.has_shape_steps) {

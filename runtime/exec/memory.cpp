@@ -1,7 +1,6 @@
 #include "rushlight/memory.h"
 
 #include <ATen/EmptyTensor.h>
-#include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -17,6 +16,7 @@
 namespace rushlight {
 namespace {
 
+constexpr size_t kCacheLine = 64;
 constexpr size_t kPooledFrom = size_t{32} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kMaxIdleBytes = size_t{1} << 30;
@@ -50,6 +50,15 @@ class Block {
   void* data_;
 };
 
+// malloc keeps small blocks at hand for each thread, which posix_memalign does not.
+c10::DataPtr allocate_small(size_t size) {
+  size_t space = size + kCacheLine;
+  void* block = ::operator new(space);
+  void* data = block;
+  return {std::align(kCacheLine, size, data, space), block, [](void* context) { ::operator delete(context); },
+          at::kCPU};
+}
+
 class Pool final : public c10::Allocator {
  public:
   // Never destroyed: tensors may outlive every other static.
@@ -59,7 +68,7 @@ class Pool final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t size) override {
-    if (size < kPooledFrom) return c10::GetDefaultCPUAllocator()->allocate(size);
+    if (size < kPooledFrom) return allocate_small(size);
     Block* block = take(size).release();
     const auto give_back = [](void* context) { instance().put(std::unique_ptr<Block>(static_cast<Block*>(context))); };
     return {block->data(), block, give_back, at::kCPU};
@@ -77,10 +86,11 @@ class Pool final : public c10::Allocator {
  private:
   std::unique_ptr<Block> take(size_t size) {
     {
-      // The block that was freed last is the likeliest to be in cache.
+      // The smallest that fits, and among those the last to be freed, which is the likeliest to be in cache.
       const std::scoped_lock lock(mutex_);
-      const auto fits = [&](const auto& block) { return block->size() >= size && block->size() <= size + size / 2; };
-      if (const auto found = std::find_if(idle_.rbegin(), idle_.rend(), fits); found != idle_.rend()) {
+      const auto waste = [&](const auto& block) { return block->size() >= size ? block->size() - size : SIZE_MAX; };
+      if (const auto found = std::ranges::min_element(idle_.rbegin(), idle_.rend(), {}, waste);
+          found != idle_.rend() && waste(*found) <= size / 2) {
         std::unique_ptr<Block> block = std::move(*found);
         idle_.erase(std::next(found).base());
         idle_bytes_ -= block->size();
@@ -111,7 +121,8 @@ class Pool final : public c10::Allocator {
 }  // namespace
 
 at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype, at::MemoryFormat format) {
-  return at::Tensor(at::detail::empty_generic(shape, &Pool::instance(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, format));
+  return at::Tensor(
+      at::detail::empty_generic(shape, &Pool::instance(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, format));
 }
 
 void discard_pages(void* first, size_t size) {

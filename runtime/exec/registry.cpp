@@ -46,7 +46,8 @@ std::vector<Registry::Listing> Registry::list() const {
   }
   for (const Schema* schema : all_schemas()) {
     if (!schema->has_function_body) continue;
-    sorted.try_emplace({schema->domain, schema->op_type}, Listing{schema->domain, schema->op_type, schema->since, true});
+    sorted.try_emplace({schema->domain, schema->op_type},
+                       Listing{schema->domain, schema->op_type, schema->since, true});
   }
   std::vector<Listing> listings;
   listings.reserve(sorted.size());

@@ -47,9 +47,9 @@ void collect_unsupported(const Graph& graph, const Registry& registry, std::set<
     if (registry.find(node)) continue;
     const std::string domain = node.domain.empty() ? "ai.onnx" : node.domain;
     const int64_t newest = newest_opset(node.domain).value_or(INT64_MAX);
-    found.insert(node.opset > newest
-                     ? text("opset {} of domain {} is newer than {}, the newest that rushlight knows", node.opset, domain, newest)
-                     : text("{} (domain {}, opset {})", node.op_type, domain, node.opset));
+    found.insert(node.opset > newest ? text("opset {} of domain {} is newer than {}, the newest that rushlight knows",
+                                            node.opset, domain, newest)
+                                     : text("{} (domain {}, opset {})", node.op_type, domain, node.opset));
   }
 }
 
@@ -89,7 +89,8 @@ void make_private(Value& value) {
   } else if (value.is_tensor() && !(value.tensor().is_contiguous() && is_unshared(value.tensor()))) {
     const Carrier carrier(Carry::kBits, {&value, 1});
     const Tensor source = carrier.encode(value);
-    const Tensor copy = source.is_cpu() ? allocate(source.sizes(), source.scalar_type()) : at::empty(source.sizes(), source.options());
+    const Tensor copy =
+        source.is_cpu() ? allocate(source.sizes(), source.scalar_type()) : at::empty(source.sizes(), source.options());
     value = carrier.decode(copy.copy_(source));
   }
 }
@@ -144,7 +145,7 @@ struct Session::State {
 
   const Plan& plan_for(bool overrides) const {
     if (overrides) std::call_once(overridable_compiled, [&] { overridable_plan = compile(overridable_graph, target); });
-    return *(overrides ? overridable_plan : plan);  // NOLINT(*unchecked-optional-access)
+    return *(overrides ? overridable_plan : plan);
   }
 };
 
@@ -158,7 +159,8 @@ Session::Session(Model model, const SessionOptions& options) {
   state_ = std::move(state);
 }
 
-Session::Session(const std::filesystem::path& path, const SessionOptions& options) : Session(Model::load(path), options) {}
+Session::Session(const std::filesystem::path& path, const SessionOptions& options)
+    : Session(Model::load(path), options) {}
 
 const std::vector<ValueInfo>& Session::inputs() const { return state_->inputs; }
 const std::vector<ValueInfo>& Session::optional_inputs() const { return state_->optional_inputs; }

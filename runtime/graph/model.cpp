@@ -72,8 +72,8 @@ std::string Node::qualified_op() const { return domain.empty() ? op_type : domai
 
 std::string Node::label() const {
   const auto output = std::ranges::find_if_not(outputs, &std::string::empty);
-  if (name.empty() && output != outputs.end()) return text("the node of '{}' ({})", *output, qualified_op());
-  return text("node '{}' ({})", name, qualified_op());
+  if (name.empty() && output != outputs.end()) return text("the node of '{}' ({})", *output, op_type);
+  return text("node '{}' ({})", name, op_type);
 }
 
 size_t Node::choice(std::string_view key, std::initializer_list<std::string_view> choices) const {

@@ -24,7 +24,8 @@ ElementType declared_by_subgraph(const Node& node, size_t index) {
 
 // The element type of a node's output, where its schema or its attributes settle it.
 ElementType output_type(const Node& node, size_t index, const GraphView& graph) {
-  if (const Operator* op = graph.target().registry->find(node); op && op->output_type) return op->output_type(node, index, graph);
+  if (const Operator* op = graph.target().registry->find(node); op && op->output_type)
+    return op->output_type(node, index, graph);
   for (const char* key : {"to", "dtype", "output_dtype"}) {
     const auto found = node.attributes.find(key);
     const auto* number = found == node.attributes.end() ? nullptr : std::get_if<int64_t>(&found->second.value);
@@ -39,7 +40,8 @@ ElementType output_type(const Node& node, size_t index, const GraphView& graph) 
     if (const ElementType type = graph.element_type(node.inputs[i]); type != ElementType::kUndefined) return type;
   }
   constexpr std::string_view kPrefix = "tensor(";
-  if (output->allowed_types.size() != 1 || !output->allowed_types[0].starts_with(kPrefix)) return ElementType::kUndefined;
+  if (output->allowed_types.size() != 1 || !output->allowed_types[0].starts_with(kPrefix))
+    return ElementType::kUndefined;
   const std::string_view type = output->allowed_types[0];
   return element_type_from_name(type.substr(kPrefix.size(), type.size() - kPrefix.size() - 1))
       .value_or(ElementType::kUndefined);
@@ -49,7 +51,8 @@ ElementType output_type(const Node& node, size_t index, const GraphView& graph) 
 class Sweep final : public GraphView {
  public:
   // With no stage, the sweep runs the passes.
-  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage) : graph_(graph), target_(target), stage_(stage) {
+  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage)
+      : graph_(graph), target_(target), stage_(stage) {
     for (const Rule& rule : target.registry->rules()) {
       if (rule.stage == stage) rules_.push_back(&rule);
     }
@@ -176,15 +179,15 @@ class Sweep final : public GraphView {
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) values_[node.outputs[i]].type = output_type(node, i, *this);
     std::optional<Node>& kept = nodes_.emplace_back(std::move(node));
-    for (const std::string& output : kept->outputs) {  // NOLINT(*unchecked-optional-access)
+    for (const std::string& output : kept->outputs) {
       if (!output.empty()) values_[output].producer = &kept;
     }
   }
 
   void rewrite_subgraph(Graph& subgraph, const Node& owner) const {
     for (size_t i = 1; i <= owner.captures; ++i) {
-      subgraph.inputs[subgraph.inputs.size() - i].type = {.kind = Type::Kind::kTensor,
-                                                          .element = element_type(owner.inputs[owner.inputs.size() - i])};
+      subgraph.inputs[subgraph.inputs.size() - i].type = {
+          .kind = Type::Kind::kTensor, .element = element_type(owner.inputs[owner.inputs.size() - i])};
     }
     Sweep(subgraph, target_, stage_).run();
     if (stage_ == Stage::kSimplify) subgraph.outline = outline_of(subgraph);

@@ -1,4 +1,8 @@
 // Everything in a ModelProto but its tensors, into rushlight's own types.
+#include <ATen/Parallel.h>
+
+#include <atomic>
+
 #include "runtime/onnx/proto.h"
 
 namespace rushlight {
@@ -12,7 +16,8 @@ std::string canonical_domain(const std::string& domain) { return domain == "ai.o
 
 template <class Field>
 auto take_all(Field* field) {
-  std::vector<typename Field::value_type> items(std::make_move_iterator(field->begin()), std::make_move_iterator(field->end()));
+  std::vector<typename Field::value_type> items(std::make_move_iterator(field->begin()),
+                                                std::make_move_iterator(field->end()));
   field->Clear();
   return items;
 }
@@ -57,8 +62,8 @@ ValueInfo read_value_info(onnx::ValueInfoProto& proto) {
 }
 
 SparseConstant from_proto(onnx::SparseTensorProto& proto, const DataSource& source) {
-  return {rushlight::from_proto(*proto.mutable_values(), source), rushlight::from_proto(*proto.mutable_indices(), source),
-          take_all(proto.mutable_dims())};
+  return {rushlight::from_proto(*proto.mutable_values(), source),
+          rushlight::from_proto(*proto.mutable_indices(), source), take_all(proto.mutable_dims())};
 }
 
 // Files from before IR version 2 leave the type out.
@@ -99,7 +104,8 @@ decltype(Attribute::value) attribute_value(onnx::AttributeProto& proto, const Da
 template <class Field>
 Attributes take_attributes(Field* field, const DataSource& source) {
   Attributes attributes;
-  for (onnx::AttributeProto& attribute : *field) attributes[attribute.name()] = rushlight::from_proto(attribute, source);
+  for (onnx::AttributeProto& attribute : *field)
+    attributes[attribute.name()] = rushlight::from_proto(attribute, source);
   field->Clear();
   return attributes;
 }
@@ -113,7 +119,8 @@ std::vector<Node> take_nodes(Proto& owner, const DataSource& source) {
               .name = proto.name(),
               .domain = canonical_domain(proto.domain()),
               .overload = proto.overload()};
-    node.attributes = in_context([&] { return node.label(); }, [&] { return take_attributes(proto.mutable_attribute(), source); });
+    node.attributes =
+        in_context([&] { return node.label(); }, [&] { return take_attributes(proto.mutable_attribute(), source); });
     proto.clear_op_type();
     proto.clear_name();
     proto.clear_domain();
@@ -123,13 +130,27 @@ std::vector<Node> take_nodes(Proto& owner, const DataSource& source) {
   });
 }
 
+// Reading weights is mostly the kernel clearing and filling pages, which threads do side by side.
+std::vector<Constant> take_initializers(onnx::GraphProto& proto, const DataSource& source) {
+  std::vector<Constant> initializers(static_cast<size_t>(proto.initializer_size()));
+  std::atomic<int> next = 0;
+  at::parallel_for(0, proto.initializer_size(), 8, [&](int64_t, int64_t) {
+    for (int i = next++; i < proto.initializer_size(); i = next++) {
+      initializers[static_cast<size_t>(i)] = rushlight::from_proto(*proto.mutable_initializer(i), source);
+    }
+  });
+  proto.clear_initializer();
+  return initializers;
+}
+
 Graph from_proto(onnx::GraphProto& proto, const DataSource& source) {
   Graph graph{
       .name = proto.name(),
       .inputs = convert_all(proto.mutable_input(), read_value_info),
       .outputs = convert_all(proto.mutable_output(), read_value_info),
-      .initializers = convert_all(proto.mutable_initializer(), [&](auto& item) { return rushlight::from_proto(item, source); }),
-      .sparse_initializers = convert_all(proto.mutable_sparse_initializer(), [&](auto& item) { return from_proto(item, source); }),
+      .initializers = take_initializers(proto, source),
+      .sparse_initializers =
+          convert_all(proto.mutable_sparse_initializer(), [&](auto& item) { return from_proto(item, source); }),
       .nodes = take_nodes(proto, source),
       .value_info = convert_all(proto.mutable_value_info(), read_value_info),
   };
@@ -202,7 +223,8 @@ Model from_proto(onnx::ModelProto& proto, const DataSource& source) {
       .domain = proto.domain(),
       .version = proto.model_version(),
       .doc = proto.doc_string(),
-      .metadata = convert_all(proto.mutable_metadata_props(), [](auto& entry) { return std::pair(entry.key(), entry.value()); }),
+      .metadata = convert_all(proto.mutable_metadata_props(),
+                              [](auto& entry) { return std::pair(entry.key(), entry.value()); }),
   };
   if (model.ir_version < 3) model.opsets.try_emplace("", 1);  // Such files have no imports.
   proto.clear_graph();

@@ -25,7 +25,8 @@ constexpr size_t kExternalAlignment = 4096;
 void require_well_formed(bool condition) { require(condition, "not an ONNX model, or a truncated one"); }
 
 // Parses the message at the stream's position, except that `take` is given the size of each field `number`.
-void parse_except(io::CodedInputStream& in, int number, google::protobuf::MessageLite& proto, const std::function<void(int)>& take) {
+void parse_except(io::CodedInputStream& in, int number, google::protobuf::MessageLite& proto,
+                  const std::function<void(int)>& take) {
   std::string rest;
   {
     io::StringOutputStream stream(&rest);
@@ -57,7 +58,8 @@ Model read_model(io::ZeroCopyInputStream& stream, uint64_t size, const BlobAt& b
     parse_except(in, onnx::GraphProto::kInitializerFieldNumber, graph, [&](int) {
       onnx::TensorProto& tensor = *graph.add_initializer();
       parse_except(in, onnx::TensorProto::kRawDataFieldNumber, tensor, [&](int bytes) {
-        if (bytes > 0) source.detached[&tensor] = blob_at(static_cast<uint64_t>(in.CurrentPosition()), static_cast<uint64_t>(bytes));
+        if (bytes > 0)
+          source.detached[&tensor] = blob_at(static_cast<uint64_t>(in.CurrentPosition()), static_cast<uint64_t>(bytes));
         require_well_formed(in.Skip(bytes));
       });
     });
@@ -124,7 +126,8 @@ Model Model::load(const fs::path& path) {
                       const auto file = std::make_shared<OpenFile>(path);
                       io::FileInputStream stream(file->descriptor());
                       const auto blob_at = [&](uint64_t offset, uint64_t size) { return file->blob(offset, size); };
-                      return read_model(stream, file->size(), blob_at, {fs::absolute(path).parent_path(), fs::canonical(path)});
+                      return read_model(stream, file->size(), blob_at,
+                                        {fs::absolute(path).parent_path(), fs::canonical(path)});
                     });
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/onnx/open_file.h"
 
-#include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -13,8 +12,6 @@ namespace rushlight {
 namespace fs = std::filesystem;
 
 namespace {
-
-constexpr int64_t kBytesPerThread = int64_t{1} << 20;
 
 bool is_inside(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
@@ -39,18 +36,16 @@ OpenFile::OpenFile(const fs::path& path) : path_(path), descriptor_(open(path.c_
 OpenFile::~OpenFile() { close(descriptor_); }
 
 Blob OpenFile::blob(uint64_t offset, uint64_t size) const {
-  require(offset <= size_ && size <= size_ - offset, "'{}' is too short: it has {} bytes, and {} are wanted from byte {}",
-          path_.string(), size_, size, offset);
+  require(offset <= size_ && size <= size_ - offset,
+          "'{}' is too short: it has {} bytes, and {} are wanted from byte {}", path_.string(), size_, size, offset);
   const auto read = [file = shared_from_this(), offset](std::span<char> destination) {
-    at::parallel_for(0, std::ssize(destination), kBytesPerThread, [&](int64_t begin, int64_t end) {
-      while (begin < end) {
-        const ssize_t count = pread(file->descriptor_, destination.data() + begin, static_cast<size_t>(end - begin),
-                                    static_cast<off_t>(offset) + begin);
-        if (count < 0 && errno == EINTR) continue;
-        require(count > 0, "cannot read all of '{}'", file->path_.string());
-        begin += count;
-      }
-    });
+    for (size_t done = 0; done < destination.size();) {
+      const ssize_t count =
+          pread(file->descriptor_, &destination[done], destination.size() - done, static_cast<off_t>(offset + done));
+      if (count < 0 && errno == EINTR) continue;
+      require(count > 0, "cannot read all of '{}'", file->path_.string());
+      done += static_cast<size_t>(count);
+    }
   };
   return {size, read};
 }

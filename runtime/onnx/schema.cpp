@@ -28,8 +28,9 @@ std::vector<Schema::Parameter> convert(const std::vector<OpSchema::FormalParamet
     Names types;
     for (const std::string* type : formal.GetTypes()) types.push_back(*type);
     std::ranges::sort(types);
-    parameters.push_back({formal.GetName(), formal.GetTypeStr(), std::move(types), formal.GetOption() == OpSchema::Optional,
-                          formal.GetOption() == OpSchema::Variadic, formal.GetIsHomogeneous()});
+    parameters.push_back({formal.GetName(), formal.GetTypeStr(), std::move(types),
+                          formal.GetOption() == OpSchema::Optional, formal.GetOption() == OpSchema::Variadic,
+                          formal.GetIsHomogeneous()});
   }
   return parameters;
 }
@@ -87,7 +88,8 @@ std::vector<const Schema*> all_schemas() {
   for (const OpSchema& source : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
     schemas.push_back(find_schema(source.domain(), source.Name(), source.since_version()));
   }
-  std::ranges::sort(schemas, {}, [](const Schema* schema) { return std::tie(schema->domain, schema->op_type, schema->since); });
+  std::ranges::sort(schemas, {},
+                    [](const Schema* schema) { return std::tie(schema->domain, schema->op_type, schema->since); });
   return schemas;
 }
 
@@ -140,7 +142,8 @@ std::vector<Type> infer_output_types(const Graph& graph, std::span<const Type> i
   const std::vector<ValueInfo> outputs = std::exchange(copy.outputs, {});
   onnx::GraphProto proto;
   to_proto(copy, proto);
-  onnx::shape_inference::InferShapes(&proto, opsets, onnx::OpSchemaRegistry::Instance(), onnx::ShapeInferenceOptions(false, 0, true));
+  onnx::shape_inference::InferShapes(&proto, opsets, onnx::OpSchemaRegistry::Instance(),
+                                     onnx::ShapeInferenceOptions(false, 0, true));
 
   std::unordered_map<std::string, Type> known;
   for (const ValueInfo& input : copy.inputs) known[input.name] = input.type;

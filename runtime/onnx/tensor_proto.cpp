@@ -28,7 +28,8 @@ template <class Field>
 Blob blob_of(const Field& field, size_t bytes_each) {
   return {static_cast<size_t>(field.size()) * bytes_each, [&field, bytes_each](std::span<char> destination) {
             char* next = destination.data();
-            for (const auto number : field) next = static_cast<char*>(std::memcpy(next, &number, bytes_each)) + bytes_each;
+            for (const auto number : field)
+              next = static_cast<char*>(std::memcpy(next, &number, bytes_each)) + bytes_each;
           }};
 }
 
@@ -77,7 +78,8 @@ Value read_value(const onnx::TensorProto& proto, const DataSource& source) {
   const at::ScalarType dtype = dtype_of(type);
   const uint64_t size = stored_size(element_count(shape), dtype);
   const Blob blob = data_of(proto, dtype, size, source);
-  if (blob.size != size) fail("it has {} bytes of data, but {}{} needs {}", blob.size, name_of(type), describe(shape), size);
+  if (blob.size != size)
+    fail("it has {} bytes of data, but {}{} needs {}", blob.size, name_of(type), describe(shape), size);
   const bool is_packed = bit_width(dtype) < 8;
   Tensor data = is_packed ? allocate({static_cast<int64_t>(size)}, at::kByte) : allocate(shape, dtype);
   if (size > 0) blob.read({static_cast<char*>(data.data_ptr()), size});
@@ -89,7 +91,8 @@ Value read_value(const onnx::TensorProto& proto, const DataSource& source) {
 
 Constant from_proto(onnx::TensorProto& proto, const DataSource& source) {
   Constant constant{.name = proto.name()};
-  constant.value = in_context([&] { return text("tensor '{}'", proto.name()); }, [&] { return read_value(proto, source); });
+  constant.value =
+      in_context([&] { return text("tensor '{}'", proto.name()); }, [&] { return read_value(proto, source); });
   onnx::TensorProto rest;
   if (proto.has_doc_string()) rest.set_doc_string(proto.doc_string());
   rest.mutable_metadata_props()->Swap(proto.mutable_metadata_props());

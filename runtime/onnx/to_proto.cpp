@@ -51,40 +51,44 @@ void write_sparse(const SparseConstant& sparse, onnx::SparseTensorProto& proto, 
   assign(sparse.shape, proto.mutable_dims());
 }
 
-void write_attribute(const std::string& name, const Attribute& attribute, onnx::AttributeProto& proto, const DataSink& sink) {
+void write_attribute(const std::string& name, const Attribute& attribute, onnx::AttributeProto& proto,
+                     const DataSink& sink) {
   restore(attribute.annotations, proto);
   proto.set_name(name);
-  const auto write = c10::overloaded(
-      [&](int64_t value) { return proto.set_i(value), Kind::INT; },
-      [&](float value) { return proto.set_f(value), Kind::FLOAT; },
-      [&](const std::string& value) { return proto.set_s(value), Kind::STRING; },
-      [&](const Constant& value) { return to_proto(value, *proto.mutable_t(), sink), Kind::TENSOR; },
-      [&](const SparseConstant& value) { return write_sparse(value, *proto.mutable_sparse_tensor(), sink), Kind::SPARSE_TENSOR; },
-      [&](const Graph& value) { return to_proto(value, *proto.mutable_g(), sink), Kind::GRAPH; },
-      [&](const Type& value) { return to_proto(value, *proto.mutable_tp()), Kind::TYPE_PROTO; },
-      [&](const Ints& values) { return assign(values, proto.mutable_ints()), Kind::INTS; },
-      [&](const Floats& values) { return assign(values, proto.mutable_floats()), Kind::FLOATS; },
-      [&](const Names& values) { return assign(values, proto.mutable_strings()), Kind::STRINGS; },
-      [&](const std::vector<Constant>& values) {
-        for (const Constant& value : values) to_proto(value, *proto.add_tensors(), sink);
-        return Kind::TENSORS;
-      },
-      [&](const std::vector<SparseConstant>& values) {
-        for (const SparseConstant& value : values) write_sparse(value, *proto.add_sparse_tensors(), sink);
-        return Kind::SPARSE_TENSORS;
-      },
-      [&](const std::vector<Graph>& values) {
-        for (const Graph& value : values) to_proto(value, *proto.add_graphs(), sink);
-        return Kind::GRAPHS;
-      },
-      [&](const std::vector<Type>& values) {
-        for (const Type& value : values) to_proto(value, *proto.add_type_protos());
-        return Kind::TYPE_PROTOS;
-      },
-      [&](const AttributeReference& reference) {
-        proto.set_ref_attr_name(reference.name);
-        return static_cast<Kind::AttributeType>(reference.kind);
-      });
+  const auto write =
+      c10::overloaded([&](int64_t value) { return proto.set_i(value), Kind::INT; },
+                      [&](float value) { return proto.set_f(value), Kind::FLOAT; },
+                      [&](const std::string& value) { return proto.set_s(value), Kind::STRING; },
+                      [&](const Constant& value) { return to_proto(value, *proto.mutable_t(), sink), Kind::TENSOR; },
+                      [&](const SparseConstant& value) {
+                        return write_sparse(value, *proto.mutable_sparse_tensor(), sink), Kind::SPARSE_TENSOR;
+                      },
+                      [&](const Graph& value) { return to_proto(value, *proto.mutable_g(), sink), Kind::GRAPH; },
+                      [&](const Type& value) { return to_proto(value, *proto.mutable_tp()), Kind::TYPE_PROTO; },
+                      [&](const Ints& values) { return assign(values, proto.mutable_ints()), Kind::INTS; },
+                      [&](const Floats& values) { return assign(values, proto.mutable_floats()), Kind::FLOATS; },
+                      [&](const Names& values) { return assign(values, proto.mutable_strings()), Kind::STRINGS; },
+                      [&](const std::vector<Constant>& values) {
+                        for (const Constant& value : values) to_proto(value, *proto.add_tensors(), sink);
+                        return Kind::TENSORS;
+                      },
+                      [&](const std::vector<SparseConstant>& values) {
+                        for (const SparseConstant& value : values)
+                          write_sparse(value, *proto.add_sparse_tensors(), sink);
+                        return Kind::SPARSE_TENSORS;
+                      },
+                      [&](const std::vector<Graph>& values) {
+                        for (const Graph& value : values) to_proto(value, *proto.add_graphs(), sink);
+                        return Kind::GRAPHS;
+                      },
+                      [&](const std::vector<Type>& values) {
+                        for (const Type& value : values) to_proto(value, *proto.add_type_protos());
+                        return Kind::TYPE_PROTOS;
+                      },
+                      [&](const AttributeReference& reference) {
+                        proto.set_ref_attr_name(reference.name);
+                        return static_cast<Kind::AttributeType>(reference.kind);
+                      });
   proto.set_type(std::visit(write, attribute.value));
 }
 
@@ -145,7 +149,8 @@ void to_proto(const Graph& graph, onnx::GraphProto& proto, const DataSink& sink)
   write_value_infos(graph.outputs, proto.mutable_output());
   write_value_infos(graph.value_info, proto.mutable_value_info());
   for (const Constant& initializer : graph.initializers) to_proto(initializer, *proto.add_initializer(), sink);
-  for (const SparseConstant& sparse : graph.sparse_initializers) write_sparse(sparse, *proto.add_sparse_initializer(), sink);
+  for (const SparseConstant& sparse : graph.sparse_initializers)
+    write_sparse(sparse, *proto.add_sparse_initializer(), sink);
   for (const Node& node : graph.nodes) to_proto(node, *proto.add_node(), sink);
 }
 

@@ -27,8 +27,10 @@ Register Builder::constant(const Value& value) {
 
 Register Builder::make(ElementType type, Ints shape, const Operands& sources) {
   Register result{.type = type, .shape = std::move(shape), .offset = std::ssize(program.image)};
-  const bool fits = type == ElementType::kInt64 ? result.count() == 1 : type == ElementType::kFloat || type == ElementType::kBool;
-  require(fits && result.count() > 0 && result.count() <= kMostRegisterElements && result.offset < kMostPlaces, "programs cannot hold this value");
+  const bool fits =
+      type == ElementType::kInt64 ? result.count() == 1 : type == ElementType::kFloat || type == ElementType::kBool;
+  require(fits && result.count() > 0 && result.count() <= kMostRegisterElements && result.offset < kMostPlaces,
+          "programs cannot hold this value");
   // What a branch computes must not be moved out of it.
   result.varies = branch_ != nullptr || std::ranges::any_of(sources, &Register::varies);
   program.image.resize(static_cast<size_t>(result.offset + in_whole_vectors(result.places())));
@@ -39,7 +41,8 @@ Register Builder::placed(const Register& value) {
   if (value.offset >= 0) return value;
   require(value.known.is_tensor(), "programs cannot hold this value");
   Register result = make(value.type, value.shape);
-  const Tensor elements = (value.type == ElementType::kBool ? value.known.tensor().to(at::kFloat) : value.known.tensor()).contiguous();
+  const Tensor elements =
+      (value.type == ElementType::kBool ? value.known.tensor().to(at::kFloat) : value.known.tensor()).contiguous();
   std::memcpy(program.image.data() + result.offset, elements.const_data_ptr(), elements.nbytes());
   result.varies = false;
   return result;
@@ -60,7 +63,10 @@ Register Builder::gathered(const Tensor& places, const Operands& sources) {
     ++runs.back().count;
     ++to;
   }
-  if (runs.size() == 1) return {type, places.sizes().vec(), runs[0].from, {}, -1, branch_ != nullptr || std::ranges::any_of(sources, &Register::varies)};
+  if (runs.size() == 1)
+    return {type,         places.sizes().vec(),
+            runs[0].from, {},
+            -1,           branch_ != nullptr || std::ranges::any_of(sources, &Register::varies)};
   const Register result = make(type, places.sizes().vec(), sources);
   if (runs.size() * 4 > static_cast<size_t>(to)) {
     emit(result, [sources = to_ints(places), out = result.offset](const Machine& machine) {
@@ -84,7 +90,9 @@ Instructions& Builder::list_for(const Register& result) {
   return result.varies ? program.body : program.setup;
 }
 
-void Builder::emit(const Register& result, std::function<void(const Machine&)> action) { list_for(result).push_back({.other = std::move(action)}); }
+void Builder::emit(const Register& result, std::function<void(const Machine&)> action) {
+  list_for(result).push_back({.other = std::move(action)});
+}
 
 // Whole vectors are the fastest to write, and the result has room for them.
 void Builder::emit(const Register& result, simd::SpanOp op, const Operands& operands) {
@@ -95,7 +103,10 @@ void Builder::emit(const Register& result, simd::SpanOp op, const Operands& oper
 
 Instruction Builder::copy(const Register& to, const Register& from) {
   require(to.type == from.type && to.shape == from.shape, "a value changes its type or shape");
-  return {simd::rows().span_op("Identity"), narrow(to.offset), {narrow(from.offset)}, narrow(in_whole_vectors(to.places()))};
+  return {simd::rows().span_op("Identity"),
+          narrow(to.offset),
+          {narrow(from.offset)},
+          narrow(in_whole_vectors(to.places()))};
 }
 
 Instructions Builder::conditionally(const std::function<void()>& build) {

@@ -17,12 +17,15 @@ namespace {
 using Registers = std::vector<Register>;
 using enum ElementType;
 
-bool is_among(const Node& node, const std::set<std::string_view>& names) { return node.domain.empty() && names.contains(node.op_type); }
+bool is_among(const Node& node, const std::set<std::string_view>& names) {
+  return node.domain.empty() && names.contains(node.op_type);
+}
 bool is_fused(const Node& node, std::string_view op_type) { return node.domain == kDomain && node.op_type == op_type; }
 bool is_reduction(const Node& node) { return is_among(node, {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"}); }
 // Fused nodes that are compiled as the nodes that they stand for.
 bool is_wrapper(const Node& node) {
-  return std::ranges::any_of(std::array{"Compiled", "Concat", "MatMul", "Pointwise", "Softmax"}, [&](const char* op_type) { return is_fused(node, op_type); });
+  return std::ranges::any_of(std::array{"Compiled", "Concat", "MatMul", "Pointwise", "Softmax"},
+                             [&](const char* op_type) { return is_fused(node, op_type); });
 }
 
 void require_supported(bool condition) { require(condition, "programs cannot hold this node"); }
@@ -40,9 +43,12 @@ Scalar scalar_function(const Node& node) {
 using OnIntegers = int64_t (*)(int64_t, int64_t);
 OnIntegers integer_function(const Node& node) {
   static const std::unordered_map<std::string_view, OnIntegers> kFunctions{
-      {"Add", [](int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b)); }},
-      {"Sub", [](int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) - static_cast<uint64_t>(b)); }},
-      {"Mul", [](int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b)); }},
+      {"Add",
+       [](int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b)); }},
+      {"Sub",
+       [](int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) - static_cast<uint64_t>(b)); }},
+      {"Mul",
+       [](int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b)); }},
       {"Equal", [](int64_t a, int64_t b) -> int64_t { return a == b; }},
       {"Less", [](int64_t a, int64_t b) -> int64_t { return a < b; }},
       {"LessOrEqual", [](int64_t a, int64_t b) -> int64_t { return a <= b; }},
@@ -60,7 +66,8 @@ class Compiler {
   Program compile(const Graph& graph, const std::vector<Argument>& arguments) {
     Program& program = builder_.program;
     require_supported(arguments.size() == graph.inputs.size());
-    for (const Argument& argument : arguments) program.inputs.push_back(input_register(argument, graph.inputs[program.inputs.size()]));
+    for (const Argument& argument : arguments)
+      program.inputs.push_back(input_register(argument, graph.inputs[program.inputs.size()]));
     for (const Register& output : translate(graph, program.inputs)) program.outputs.push_back(builder_.placed(output));
     commit_states(arguments);
     program.image.resize(program.image.size() + simd::kMaxLanes);  // A vector may be read from the last place on.
@@ -82,12 +89,13 @@ class Compiler {
   void commit_states(const std::vector<Argument>& arguments) {
     Program& program = builder_.program;
     int64_t inputs_end = 0;
-    for (const Register& input : program.inputs) inputs_end = std::max(inputs_end, input.offset < 0 ? 0 : input.offset + input.places());
+    for (const Register& input : program.inputs)
+      inputs_end = std::max(inputs_end, input.offset < 0 ? 0 : input.offset + input.places());
     Instructions moves;
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!arguments[i].next) continue;
       const Register& state = program.inputs[i];
-      Register next = program.outputs.at(*arguments[i].next);  // NOLINT(*optional-access)
+      Register next = program.outputs.at(*arguments[i].next);
       require_supported(state.offset >= 0);
       if (next.offset == state.offset && next.shape == state.shape) continue;
       if (next.offset < inputs_end) {
@@ -174,17 +182,21 @@ class Compiler {
     if (const Scalar function = scalar_function(node)) {
       require_supported(in[0].type == kFloat);
       const Register result = builder_.make(kFloat, in[0].shape, in);
-      builder_.emit(result, [function, from = builder_.placed(in[0]).offset, to = result.offset, count = result.count()](const Machine& machine) {
+      builder_.emit(result, [function, from = builder_.placed(in[0]).offset, to = result.offset,
+                             count = result.count()](const Machine& machine) {
         std::transform(machine.array + from, machine.array + from + count, machine.array + to, function);
       });
       return result;
     }
-    const auto named = [&](const std::string& name) { return in[static_cast<size_t>(std::ranges::find(node.inputs, name) - node.inputs.begin())]; };
+    const auto named = [&](const std::string& name) {
+      return in[static_cast<size_t>(std::ranges::find(node.inputs, name) - node.inputs.begin())];
+    };
     const std::optional<PointwiseOp> op = as_pointwise(node, [&](const std::string& name) { return named(name).type; });
     if (!op) fail("programs cannot hold this node");
     Registers operands;
     for (const PointwiseOp::Operand& operand : op->operands) {
-      operands.push_back(operand.value.empty() ? Builder::constant(at::scalar_tensor(operand.number)) : named(operand.value));
+      operands.push_back(operand.value.empty() ? Builder::constant(at::scalar_tensor(operand.number))
+                                               : named(operand.value));
       require_supported(op->name != "Clip" || operands.size() == 1 || operands.back().shape.empty());
     }
     return apply(op->name, op->result, std::move(operands));
@@ -225,8 +237,12 @@ class Compiler {
   // Where the elements of an operand are at run time, without copying a large one into the array.
   std::function<const float*(const Machine&)> locate(const Register& value) {
     require_supported(value.type == kFloat);
-    if (value.input >= 0) return [input = static_cast<size_t>(value.input)](const Machine& machine) { return floats(machine.large_inputs[input]); };
-    if (value.known.is_tensor()) return [kept = value.known.tensor().contiguous()](const Machine&) { return floats(kept); };
+    if (value.input >= 0)
+      return [input = static_cast<size_t>(value.input)](const Machine& machine) {
+        return floats(machine.large_inputs[input]);
+      };
+    if (value.known.is_tensor())
+      return [kept = value.known.tensor().contiguous()](const Machine&) { return floats(kept); };
     return [offset = value.offset](const Machine& machine) { return machine.array + offset; };
   }
 
@@ -238,11 +254,14 @@ class Compiler {
     Ints shape = data.shape;
     shape.insert(shape.erase(shape.begin() + axis), index.shape.begin(), index.shape.end());
     const Register result = builder_.make(kFloat, shape, {data, index});
-    builder_.emit(result, [=, source = locate(data), at = index.offset, to = result.offset, count = result.count(), label = node.label()](const Machine& machine) {
+    builder_.emit(result, [=, source = locate(data), at = index.offset, to = result.offset, count = result.count(),
+                           label = node.label()](const Machine& machine) {
       const int64_t given = machine.integer(at);
-      require(given >= -size && given < size, "{}: index {} is out of range for an axis of size {}", label, given, size);
+      require(given >= -size && given < size, "{}: index {} is out of range for an axis of size {}", label, given,
+              size);
       const float* from = source(machine) + (given < 0 ? given + size : given) * inner;
-      for (int64_t done = 0; done < count; done += inner) std::copy_n(from + done * size, inner, machine.array + to + done);
+      for (int64_t done = 0; done < count; done += inner)
+        std::copy_n(from + done * size, inner, machine.array + to + done);
     });
     return result;
   }
@@ -258,11 +277,14 @@ class Compiler {
     const Weights weights(tensor_attr(node, "weights"));
     const Epilogue epilogue(node);
     const Register a = builder_.placed(in[0]);
-    require_supported(target_.precision == Precision::kModel && node.attr<int64_t>("rank", std::ssize(a.shape)) == std::ssize(a.shape));
+    require_supported(target_.precision == Precision::kModel &&
+                      node.attr<int64_t>("rank", std::ssize(a.shape)) == std::ssize(a.shape));
     const Register result = product_result(a, weights.depth(), weights.columns(), in);
-    require_supported(!epilogue.has_residual() || (in[1].type == kFloat && at::is_expandable_to(in[1].shape, result.shape)));
+    require_supported(!epilogue.has_residual() ||
+                      (in[1].type == kFloat && at::is_expandable_to(in[1].shape, result.shape)));
     const int64_t residual = epilogue.has_residual() ? builder_.broadcast(in[1], result.shape).offset : -1;
-    builder_.emit(result, [=, panels = weights.panels(), from = a.offset, rows = a.count() / weights.depth(), to = result.offset](const Machine& machine) {
+    builder_.emit(result, [=, panels = weights.panels(), from = a.offset, rows = a.count() / weights.depth(),
+                           to = result.offset](const Machine& machine) {
       Destination destination{machine.array + to, weights.columns(), epilogue.steps()};
       if (residual >= 0) destination.epilogue.residual = machine.array + residual;
       multiply(Rows::of(machine.array + from, rows, panels.depth), panels, destination);
@@ -277,8 +299,10 @@ class Compiler {
     // Rows are read in whole vectors, which is safe inside the array, or if they are whole vectors.
     const Register b = columns % simd::kMaxLanes == 0 ? given : builder_.placed(given);
     Register result = product_result(a, depth, columns, {a, b});
-    builder_.emit(result, [=, right = locate(b), from = a.offset, rows = a.count() / depth, to = result.offset](const Machine& machine) {
-      multiply(Rows::of(machine.array + from, rows, depth), {reinterpret_cast<const char*>(right(machine)), depth, columns, columns * 4},
+    builder_.emit(result, [=, right = locate(b), from = a.offset, rows = a.count() / depth,
+                           to = result.offset](const Machine& machine) {
+      multiply(Rows::of(machine.array + from, rows, depth),
+               {reinterpret_cast<const char*>(right(machine)), depth, columns, columns * 4},
                {machine.array + to, columns});
     });
     if (given.shape.size() == 1) result.shape.pop_back();
@@ -287,11 +311,13 @@ class Compiler {
 
   // Emits `action(out, row)` for each row of `width` elements, where a row gives `out_width` of them.
   template <class Action>
-  Register by_row(const Register& x, int64_t width, Ints shape, int64_t out_width, const Registers& sources, Action action) {
+  Register by_row(const Register& x, int64_t width, Ints shape, int64_t out_width, const Registers& sources,
+                  Action action) {
     require_supported(x.type == kFloat);
     const Register result = builder_.make(kFloat, std::move(shape), sources);
     builder_.emit(result, [=, from = x.offset, rows = x.count() / width, to = result.offset](const Machine& machine) {
-      for (int64_t row = 0; row < rows; ++row) action(machine, machine.array + to + row * out_width, machine.array + from + row * width);
+      for (int64_t row = 0; row < rows; ++row)
+        action(machine, machine.array + to + row * out_width, machine.array + from + row * width);
     });
     return result;
   }
@@ -303,7 +329,9 @@ class Compiler {
 
   Register softmax(const Node& node, const Register& x) {
     const int64_t width = last_axis_size(node, x);
-    return by_row(x, width, x.shape, width, {x}, [width](const Machine&, float* out, const float* row) { simd::rows().softmax(out, row, width, 1, nullptr, false); });
+    return by_row(x, width, x.shape, width, {x}, [width](const Machine&, float* out, const float* row) {
+      simd::rows().softmax(out, row, width, 1, nullptr, false);
+    });
   }
 
   Register normalize(const Node& node, const Registers& in) {
@@ -316,7 +344,8 @@ class Compiler {
       affine[i] = builder_.placed(in[1 + i]).offset;
     }
     return by_row(x, width, x.shape, width, in,
-                  [=, centred = node.flag("centred"), epsilon = node.attr<float>("epsilon")](const Machine& machine, float* out, const float* row) {
+                  [=, centred = node.flag("centred"), epsilon = node.attr<float>("epsilon")](
+                      const Machine& machine, float* out, const float* row) {
                     const auto vector = [&](size_t i) { return affine[i] < 0 ? nullptr : machine.array + affine[i]; };
                     simd::rows().normalize(out, row, width, centred, epsilon, vector(0), vector(1));
                   });
@@ -329,21 +358,24 @@ class Compiler {
     Ints axes = normalize_axes(node.has_input(1) ? to_ints(in[1].known.tensor()) : node.attr<Ints>("axes", {}), rank);
     if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = axis_range(0, rank);
     std::ranges::sort(axes);
-    const Register rows = builder_.gathered(builder_.places_of(in[0]).movedim(axes, axis_range(rank - std::ssize(axes), rank)), {in[0]});
+    const Register rows =
+        builder_.gathered(builder_.places_of(in[0]).movedim(axes, axis_range(rank - std::ssize(axes), rank)), {in[0]});
     Ints shape = in[0].shape;
     for (const int64_t axis : axes | std::views::reverse) {
       node.flag("keepdims") ? void(shape[static_cast<size_t>(axis)] = 1) : void(shape.erase(shape.begin() + axis));
     }
     const int64_t width = rows.count() / element_count(shape);
     const float divisor = node.is("ReduceMean") ? static_cast<float>(width) : 1;
-    return by_row(rows, width, shape, 1, {rows}, [=, is_max = node.is("ReduceMax"), is_min = node.is("ReduceMin")](const Machine&, float* out, const float* row) {
-      if (!is_max && !is_min) {
-        *out = simd::rows().sum(row, width) / divisor;
-        return;
-      }
-      const auto [lowest, highest] = simd::rows().range(row, width);
-      *out = is_max ? highest : lowest;
-    });
+    return by_row(rows, width, shape, 1, {rows},
+                  [=, is_max = node.is("ReduceMax"), is_min = node.is("ReduceMin")](const Machine&, float* out,
+                                                                                    const float* row) {
+                    if (!is_max && !is_min) {
+                      *out = simd::rows().sum(row, width) / divisor;
+                      return;
+                    }
+                    const auto [lowest, highest] = simd::rows().range(row, width);
+                    *out = is_max ? highest : lowest;
+                  });
   }
 
   Registers branch(const Node& node, const Registers& in) {
@@ -365,7 +397,9 @@ class Compiler {
       });
       std::ranges::move(copies, std::back_inserter(sides[side]));
     }
-    builder_.emit(results.at(0), [sides, test = in[0].offset](const Machine& machine) { machine.run(sides[machine.array[test] != 0 ? 0 : 1]); });
+    builder_.emit(results.at(0), [sides, test = in[0].offset](const Machine& machine) {
+      machine.run(sides[machine.array[test] != 0 ? 0 : 1]);
+    });
     return results;
   }
 
@@ -376,15 +410,17 @@ class Compiler {
 }  // namespace
 
 bool is_movement(const Node& node) {
-  return is_fused(node, "Concat") ||
-         is_among(node, {"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
+  return is_fused(node, "Concat") || is_among(node, {"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape",
+                                                     "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
 }
 
 bool is_compilable(const Node& node) {
-  return is_wrapper(node) || is_fused(node, "Linear") || is_fused(node, "Normalize") || is_movement(node) || is_reduction(node) || scalar_function(node);
+  return is_wrapper(node) || is_fused(node, "Linear") || is_fused(node, "Normalize") || is_movement(node) ||
+         is_reduction(node) || scalar_function(node);
 }
 
-std::optional<Program> compile_program(const Graph& graph, const std::vector<Argument>& arguments, const Target& target) {
+std::optional<Program> compile_program(const Graph& graph, const std::vector<Argument>& arguments,
+                                       const Target& target) {
   try {
     return Compiler(target).compile(graph, arguments);
   } catch (const std::exception&) {

@@ -21,7 +21,8 @@ class Programs {
   // Null if the graph cannot be compiled for these inputs.
   template <class Describe>
   std::shared_ptr<const Program> find(const ShapeKey& key, const Describe& describe_arguments) const {
-    auto found = state_->cache.get(key, [&] { return compile_program(state_->graph, describe_arguments(), state_->target); });
+    auto found =
+        state_->cache.get(key, [&] { return compile_program(state_->graph, describe_arguments(), state_->target); });
     return *found ? std::shared_ptr<const Program>(found, &**found) : nullptr;
   }
 
@@ -70,7 +71,8 @@ class Stack {
   Tensor result() const {
     Ints shape = value_.shape;
     shape.insert(shape.begin(), size_);
-    return value_.type == ElementType::kFloat ? storage_.narrow(0, 0, size_).view(shape) : from_places(data_, value_.type, shape);
+    return value_.type == ElementType::kFloat ? storage_.narrow(0, 0, size_).view(shape)
+                                              : from_places(data_, value_.type, shape);
   }
 
  private:
@@ -122,12 +124,17 @@ Kernel compiled_loop(const Node& node, const Target& target) {
     const Value& condition = call.input(1);
     const int64_t limit = call.input(0).is_none() ? INT64_MAX : to_int(call.input(0).tensor());
     const bool heeds_condition = call.input(0).is_none() || !condition.is_none();
-    if (limit <= 0 || (!condition.is_none() && (condition.element_type() != ElementType::kBool || to_int(condition.tensor()) == 0))) return false;
+    if (limit <= 0 ||
+        (!condition.is_none() && (condition.element_type() != ElementType::kBool || to_int(condition.tensor()) == 0)))
+      return false;
     ShapeKey key;
     for (size_t i = 1; i < call.input_count(); ++i) key.add(call.input(i));
     const auto program = programs.find(key, [&] {
-      std::vector<Argument> arguments{{ElementType::kInt64, {}, true}, {ElementType::kBool, condition.is_none() ? Ints{} : condition.shape().vec(), true, 0}};
-      for (size_t i = 2; i < call.input_count(); ++i) arguments.push_back(i < given ? Argument::like(call.input(i), true, i - 1) : Argument::like(call.input(i)));
+      std::vector<Argument> arguments{
+          {ElementType::kInt64, {}, true},
+          {ElementType::kBool, condition.is_none() ? Ints{} : condition.shape().vec(), true, 0}};
+      for (size_t i = 2; i < call.input_count(); ++i)
+        arguments.push_back(i < given ? Argument::like(call.input(i), true, i - 1) : Argument::like(call.input(i)));
       return arguments;
     });
     if (!program || program->inputs[0].offset < 0) return false;
@@ -159,12 +166,16 @@ Kernel compiled_scan(const Node& node, const Target& target) {
       scanned.push_back(dense(layout.input_reversed[scanned.size()] != 0 ? steps_first.flip(0) : steps_first));
       if (scanned.back().size(0) != scanned[0].size(0)) return false;
     }
-    const auto argument = [&](size_t i) -> Value { return i >= layout.states && i < given ? scanned[i - layout.states][0] : call.input(i); };
+    const auto argument = [&](size_t i) -> Value {
+      return i >= layout.states && i < given ? scanned[i - layout.states][0] : call.input(i);
+    };
     ShapeKey key;
     for (size_t i = 0; i < call.input_count(); ++i) key.add(argument(i));
     const auto program = programs.find(key, [&] {
       std::vector<Argument> arguments;
-      for (size_t i = 0; i < call.input_count(); ++i) arguments.push_back(Argument::like(argument(i), i < given, i < layout.states ? std::optional(i) : std::nullopt));
+      for (size_t i = 0; i < call.input_count(); ++i)
+        arguments.push_back(
+            Argument::like(argument(i), i < given, i < layout.states ? std::optional(i) : std::nullopt));
       return arguments;
     });
     if (!program) return false;
@@ -180,14 +191,16 @@ Kernel compiled_scan(const Node& node, const Target& target) {
     std::vector<Feed> feeds;
     for (size_t i = layout.states; i < given; ++i) {
       const Register& input = program->inputs[i];
-      if (input.offset >= 0) feeds.push_back({floats(scanned[i - layout.states]), machine.array + input.offset, input.count()});
+      if (input.offset >= 0)
+        feeds.push_back({floats(scanned[i - layout.states]), machine.array + input.offset, input.count()});
     }
     const int64_t length = scanned[0].size(0);
     const simd::SpanOp copy = simd::rows().span_op("Identity");
     std::vector<Stack> stacks = stacks_from(*program, layout.states, length);
     machine.run(program->setup);
     for (int64_t step = 0; step < length; ++step) {
-      for (Feed& feed : feeds) copy(feed.to, std::exchange(feed.next, feed.next + feed.count), nullptr, nullptr, feed.count);
+      for (Feed& feed : feeds)
+        copy(feed.to, std::exchange(feed.next, feed.next + feed.count), nullptr, nullptr, feed.count);
       run_iteration(machine, *program, stacks, call.context());
     }
     for (size_t i = 0; i < layout.states; ++i) call.set(i, machine.read(program->inputs[i]));
@@ -207,7 +220,8 @@ bool belongs_in_a_stretch(const Node& node, const GraphView& view) {
   const auto fits = [&](const std::string& input) {
     const Tensor* constant = view.constant_tensor(input);
     if (constant) return constant->numel() <= kMostRegisterElements;
-    return input.empty() || view.element_type(input) == ElementType::kFloat || view.element_type(input) == ElementType::kBool;
+    return input.empty() || view.element_type(input) == ElementType::kFloat ||
+           view.element_type(input) == ElementType::kBool;
   };
   return std::ranges::all_of(node.inputs, fits);
 }
@@ -222,7 +236,9 @@ void group_stretches(Graph& graph, const GraphView& view) {
 
   std::vector<Node> nodes;
   for (size_t begin = 0, end = 0; begin < graph.nodes.size(); begin = end) {
-    while (end < graph.nodes.size() && end - begin < kMostNodesInAStretch && belongs_in_a_stretch(graph.nodes[end], view)) ++end;
+    while (end < graph.nodes.size() && end - begin < kMostNodesInAStretch &&
+           belongs_in_a_stretch(graph.nodes[end], view))
+      ++end;
     end = std::max(end, begin + 1);
     const std::span members(graph.nodes.data() + begin, end - begin);
     if (std::ranges::count_if(members, std::not_fn(is_movement)) < 2) {
@@ -232,7 +248,8 @@ void group_stretches(Graph& graph, const GraphView& view) {
     Node& fused = nodes.emplace_back(fused_node("Compiled", members.back(), {}));
     fused.outputs.clear();
     for (const Node& member : members) {
-      std::ranges::copy_if(member.outputs, std::back_inserter(fused.outputs), [&](const std::string& output) { return !output.empty() && last_read[output] >= end; });
+      std::ranges::copy_if(member.outputs, std::back_inserter(fused.outputs),
+                           [&](const std::string& output) { return !output.empty() && last_read[output] >= end; });
     }
     attach_original(fused, {std::make_move_iterator(members.begin()), std::make_move_iterator(members.end())}, view);
   }
@@ -241,7 +258,8 @@ void group_stretches(Graph& graph, const GraphView& view) {
 
 void compile_loops(Graph& graph, const GraphView& view) {
   for (Node& node : graph.nodes) {
-    const bool is_loop = (node.is("Loop") && node.inputs.size() >= node.captures + 2) || (node.is("Scan") && node.opset >= 9);
+    const bool is_loop =
+        (node.is("Loop") && node.inputs.size() >= node.captures + 2) || (node.is("Scan") && node.opset >= 9);
     if (is_loop && has_fused_kernels(view.target())) node.domain = kDomain;
   }
 }

@@ -37,7 +37,7 @@ struct Program {
   Floats image;  ///< The array with its constants in place.
   std::vector<Register> inputs;
   std::vector<Register> outputs;
-  Instructions setup;   ///< What does not vary.
+  Instructions setup;  ///< What does not vary.
   Instructions body;
   Instructions commit;  ///< Moves the new states to where the next iteration reads them.
 };
@@ -52,7 +52,8 @@ struct Machine {
   void run(const Instructions& instructions) const {
     for (const Instruction& step : instructions) {
       if (step.op) {
-        step.op(array + step.out, array + step.operands[0], array + step.operands[1], array + step.operands[2], step.count);
+        step.op(array + step.out, array + step.operands[0], array + step.operands[1], array + step.operands[2],
+                step.count);
       } else {
         step.other(*this);
       }
@@ -83,6 +84,7 @@ bool is_compilable(const Node& node);
 /// Whether it only moves elements.
 bool is_movement(const Node& node);
 /// Nothing if the graph has a node, a type or a size that programs cannot hold, or is invalid for these inputs.
-std::optional<Program> compile_program(const Graph& graph, const std::vector<Argument>& arguments, const Target& target);
+std::optional<Program> compile_program(const Graph& graph, const std::vector<Argument>& arguments,
+                                       const Target& target);
 
 }  // namespace rushlight::ops::fast

@@ -17,7 +17,9 @@ const dnnl::engine& engine() {
 }
 
 Layout layout_of(const Tensor& x) {
-  return {x.sizes().vec(), x.scalar_type() == at::kBFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32, x.strides().vec()};
+  return {x.sizes().vec(),
+          x.scalar_type() == at::kBFloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32,
+          x.strides().vec()};
 }
 
 Layout channels_last_layout(const Tensor& x) {
@@ -48,17 +50,20 @@ class Primitives {
     key.add(x.sizes());
     key.add(at::get_num_threads());
     const auto entry = entries_.get(key, [&] {
-      const dnnl::primitive_desc description = describe(Layout(weights_.sizes().vec(), layout_of(weights_).get_data_type(), Tag::any));
-      return description ? Entry{description, dnnl::primitive(description), packed(description.weights_desc())} : Entry{};
+      const dnnl::primitive_desc description =
+          describe(Layout(weights_.sizes().vec(), layout_of(weights_).get_data_type(), Tag::any));
+      return description ? Entry{description, dnnl::primitive(description), packed(description.weights_desc())}
+                         : Entry{};
     });
     if (!entry->primitive) return false;
     const dnnl::primitive_desc& description = entry->description;
     const Tensor scratch = allocate({static_cast<int64_t>(description.scratchpad_desc().get_size())}, at::kByte);
     dnnl::stream stream(engine());
-    entry->primitive.execute(stream, {{DNNL_ARG_SRC, {description.src_desc(), engine(), x.data_ptr()}},
-                                      {DNNL_ARG_WEIGHTS, entry->weights},
-                                      {DNNL_ARG_DST, {description.dst_desc(), engine(), y.data_ptr()}},
-                                      {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine(), scratch.data_ptr()}}});
+    entry->primitive.execute(stream,
+                             {{DNNL_ARG_SRC, {description.src_desc(), engine(), x.data_ptr()}},
+                              {DNNL_ARG_WEIGHTS, entry->weights},
+                              {DNNL_ARG_DST, {description.dst_desc(), engine(), y.data_ptr()}},
+                              {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine(), scratch.data_ptr()}}});
     stream.wait();
     return true;
   }
@@ -95,12 +100,13 @@ bool has_bfloat16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-Product::Product(const Tensor& matrix, at::ScalarType dtype) : primitives_(std::make_shared<Primitives>(matrix.to(dtype).contiguous())) {}
+BFloat16Product::BFloat16Product(const Tensor& matrix)
+    : primitives_(std::make_shared<Primitives>(matrix.to(at::kBFloat16).contiguous())) {}
 
-void Product::operator()(const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue) const {
+void BFloat16Product::operator()(const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue) const {
   const Tensor& weights = primitives_->weights();
   const Tensor given = x.view({-1, weights.size(0)});
-  const Tensor rows = given.scalar_type() == weights.scalar_type() ? given : allocate(given.sizes(), weights.scalar_type()).copy_(given);
+  const Tensor rows = allocate(given.sizes(), at::kBFloat16).copy_(given);
   const Tensor result = y.view({-1, weights.size(1)});
   primitives_->run(rows, result, [&](const Layout& packed) {
     return dnnl::matmul::primitive_desc(engine(), layout_of(rows), packed, layout_of(result), attributes());
@@ -125,11 +131,13 @@ bool Convolution::operator()(const Tensor& x, const Tensor& y, const Geometry& g
       if (transposed_) pads_end[i] = (g.input[i] - 1) * g.strides[i] + g.extent(i) - g.pads_begin[i] - g.output[i];
     }
     if (transposed_) {
-      return dnnl::deconvolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::deconvolution_direct, channels_last_layout(x), packed,
-                                                         channels_last_layout(y), g.strides, gaps, g.pads_begin, pads_end, attributes(), true);
+      return dnnl::deconvolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::deconvolution_direct,
+                                                         channels_last_layout(x), packed, channels_last_layout(y),
+                                                         g.strides, gaps, g.pads_begin, pads_end, attributes(), true);
     }
-    return dnnl::convolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::convolution_direct, channels_last_layout(x), packed,
-                                                     channels_last_layout(y), g.strides, gaps, g.pads_begin, pads_end, attributes(), true);
+    return dnnl::convolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::convolution_direct,
+                                                     channels_last_layout(x), packed, channels_last_layout(y),
+                                                     g.strides, gaps, g.pads_begin, pads_end, attributes(), true);
   });
 }
 

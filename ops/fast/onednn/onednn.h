@@ -13,10 +13,10 @@ bool has_bfloat16();
 
 class Primitives;
 
-/// A product with a constant [depth, columns] matrix. Both operands are rounded to `dtype`; the sums are float.
-class Product {
+/// A product with a constant [depth, columns] matrix. Both operands are rounded to bfloat16; the sums are float.
+class BFloat16Product {
  public:
-  Product(const Tensor& matrix, at::ScalarType dtype);
+  explicit BFloat16Product(const Tensor& matrix);
   /// `x` and `y` are contiguous.
   void operator()(const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue) const;
 

@@ -49,7 +49,9 @@ HWY_FLATTEN void slide(const StencilRow& given) {
 }
 
 void depthwise(const StencilRow& row) {
-  const auto is = [&](int64_t width, int64_t stride) { return row.kernel_width == width && row.stride == stride && row.dilation == 1; };
+  const auto is = [&](int64_t width, int64_t stride) {
+    return row.kernel_width == width && row.stride == stride && row.dilation == 1;
+  };
   auto* kernel = slide<false, 0, 0>;
   if (is(3, 1)) kernel = slide<false, 3, 1>;
   if (is(3, 2)) kernel = slide<false, 3, 2>;
@@ -99,32 +101,36 @@ HWY_FLATTEN void winograd_input(float* out, int64_t plane_stride, const float* c
   for_vectors(channels, [&](int64_t c, auto at) HWY_ATTR {
     Vector half[6][6];
     unrolled<6>([&](int y) HWY_ATTR {
-      transform_input([&](int x) HWY_ATTR { return at.load(pixels[6 * y + x] + c); }, [&](int x, Vector v) HWY_ATTR { half[y][x] = v; });
+      transform_input([&](int x) HWY_ATTR { return at.load(pixels[6 * y + x] + c); },
+                      [&](int x, Vector v) HWY_ATTR { half[y][x] = v; });
     });
     unrolled<6>([&](int x) HWY_ATTR {
-      transform_input([&](int y) HWY_ATTR { return half[y][x]; }, [&](int y, Vector v) HWY_ATTR { at.store(v, out + (6 * y + x) * plane_stride + c); });
+      transform_input([&](int y) HWY_ATTR { return half[y][x]; },
+                      [&](int y, Vector v) HWY_ATTR { at.store(v, out + (6 * y + x) * plane_stride + c); });
     });
   });
 }
 
-HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes, int64_t plane_stride,
-                                 int64_t channels, const Epilogue& given) {
+HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes,
+                                 int64_t plane_stride, int64_t channels, const Epilogue& given) {
   const Epilogue epilogue = given;
   Vector zero_if_finite = splat(0);
   for_vectors(channels, [&](int64_t c, auto at) HWY_ATTR {
     Vector half[4][6];
     unrolled<6>([&](int x) HWY_ATTR {
-      transform_output([&](int y) HWY_ATTR { return at.load(planes + (6 * y + x) * plane_stride + c); }, [&](int y, Vector v) HWY_ATTR { half[y][x] = v; });
+      transform_output([&](int y) HWY_ATTR { return at.load(planes + (6 * y + x) * plane_stride + c); },
+                       [&](int y, Vector v) HWY_ATTR { half[y][x] = v; });
     });
     const Vector bias = epilogue.bias ? at.load(epilogue.bias + c) : splat(0);
     unrolled<4>([&](int y) HWY_ATTR {
       if (y >= height) return;
       Vector row_total = splat(0);
-      transform_output([&](int x) HWY_ATTR { return half[y][x]; }, [&](int x, Vector sum) HWY_ATTR {
-        const int64_t offset = y * row_stride + x * channels + c;
-        row_total = hn::Add(row_total, sum);
-        if (x < width) at.store(rectify(hn::Add(sum, bias), epilogue, offset, at), out + offset);
-      });
+      transform_output([&](int x) HWY_ATTR { return half[y][x]; },
+                       [&](int x, Vector sum) HWY_ATTR {
+                         const int64_t offset = y * row_stride + x * channels + c;
+                         row_total = hn::Add(row_total, sum);
+                         if (x < width) at.store(rectify(hn::Add(sum, bias), epilogue, offset, at), out + offset);
+                       });
       zero_if_finite = hn::MulAdd(row_total, splat(0), zero_if_finite);
     });
   });

@@ -52,7 +52,8 @@ HWY_INLINE Vector tanh(Vector x) {
 /// For x >= 0, where erfc(x) / (t exp(-x^2)) is a smooth function of t = 1 / (1 + x / 2).
 HWY_INLINE Vector erfc_of_magnitude(Vector x) {
   const Vector t = hn::Div(splat(1), hn::MulAdd(x, splat(0.5F), splat(1)));
-  const Vector smooth = polynomial(t, 0.282086422F, 0.282375233F, 0.243104374F, 0.202684193F, -0.0266186728F, 0.278055963F, -0.487189138F, 0.28456927F, -0.059067687F);
+  const Vector smooth = polynomial(t, 0.282086422F, 0.282375233F, 0.243104374F, 0.202684193F, -0.0266186728F,
+                                   0.278055963F, -0.487189138F, 0.28456927F, -0.059067687F);
   return hn::Mul(hn::Mul(t, smooth), exp(hn::Mul(hn::Neg(x), x)));
 }
 
@@ -60,7 +61,8 @@ HWY_INLINE Vector erf(Vector x) {
   const Vector series = polynomial(hn::Mul(x, x), 1.0F, -1.0F / 3, 1.0F / 10, -1.0F / 42, 1.0F / 216, -1.0F / 1320);
   const Vector near_zero = hn::Mul(hn::Mul(x, splat(1.12837917F)), series);
   const Vector magnitude = hn::Abs(x);
-  return hn::IfThenElse(hn::Lt(magnitude, splat(0.5F)), near_zero, hn::CopySign(hn::Sub(splat(1), erfc_of_magnitude(magnitude)), x));
+  return hn::IfThenElse(hn::Lt(magnitude, splat(0.5F)), near_zero,
+                        hn::CopySign(hn::Sub(splat(1), erfc_of_magnitude(magnitude)), x));
 }
 
 HWY_INLINE Vector gelu(Vector x) {

@@ -28,34 +28,31 @@ struct FloatWords {
   static HWY_INLINE Vector load(const char* words) { return Whole::load(reinterpret_cast<const float*>(words)); }
   static HWY_INLINE Vector broadcast(const char* word) { return splat(*reinterpret_cast<const float*>(word)); }
   static HWY_INLINE Sum multiply_add(Vector a, Vector b, Sum sum) { return hn::MulAdd(a, b, sum); }
-
-  template <class Access>
-  static HWY_INLINE Sum start(const PanelJob& job, int64_t row, int64_t column, Access at) {
-    return job.is_first ? splat(0) : at.load(job.c + row * job.c_stride + column);
+  static HWY_INLINE Vector to_real(Sum sum, const PanelJob& /*job*/, int64_t /*row*/, int64_t /*column*/) {
+    return sum;
   }
-  static HWY_INLINE Vector to_real(Sum sum, const PanelJob& /*job*/, int64_t /*row*/, int64_t /*column*/) { return sum; }
 };
 
 struct IntegerWords {
   using Sum = hn::Vec<Integers>;
-  static HWY_INLINE Sum load(const char* words) { return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(words)); }
+  static HWY_INLINE Sum load(const char* words) {
+    return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(words));
+  }
   static HWY_INLINE Sum broadcast(const char* word) {
     int32_t four = 0;
     std::memcpy(&four, word, kWord);
     return hn::Set(kIntegers, four);
   }
   static HWY_INLINE Sum multiply_add(Sum a, Sum b, Sum sum) {
-    return hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(hn::Repartition<uint8_t, Lanes>{}, a), hn::BitCast(hn::Repartition<int8_t, Lanes>{}, b), sum);
+    return hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(hn::Repartition<uint8_t, Lanes>{}, a),
+                                      hn::BitCast(hn::Repartition<int8_t, Lanes>{}, b), sum);
   }
 
-  template <class Access>
-  static HWY_INLINE Sum start(const PanelJob& /*job*/, int64_t /*row*/, int64_t /*column*/, Access /*at*/) {
-    return hn::Zero(kIntegers);
-  }
   static HWY_INLINE Vector to_real(Sum sum, const PanelJob& job, int64_t row, int64_t column) {
     const Dequantization& by = job.dequantization;
     sum = hn::Sub(sum, hn::LoadU(kIntegers, by.offsets + column));
-    if (by.zero_points) sum = hn::Sub(sum, hn::Mul(hn::LoadU(kIntegers, by.zero_points + column), hn::Set(kIntegers, by.row_sums[row])));
+    if (by.zero_points)
+      sum = hn::Sub(sum, hn::Mul(hn::LoadU(kIntegers, by.zero_points + column), hn::Set(kIntegers, by.row_sums[row])));
     return hn::Mul(hn::ConvertTo(kFloats, sum), Whole::load(by.scales + column));
   }
 };
@@ -92,7 +89,9 @@ class Tile {
   }
 
   HWY_INLINE void start() {
-    for_each([&](int m, int n, auto at) HWY_ATTR { sums_[m][n] = Words::start(job_, first_row_ + m, n * kLanes, at); });
+    unrolled<kM>([&](int m) HWY_ATTR {
+      unrolled<kN>([&](int n) HWY_ATTR { sums_[m][n] = hn::Zero(hn::DFromV<typename Words::Sum>{}); });
+    });
   }
 
   template <bool kPrefetches>
@@ -101,7 +100,9 @@ class Tile {
     const int64_t b_stride = job_.b_stride;
     const int64_t length = job_.depth * kWord;
     const char* rows[kM];
-    unrolled<kM>([&](int m) HWY_ATTR { rows[m] = job_.a + (job_.a_offsets ? job_.a_offsets[first_row_ + m] : (first_row_ + m) * job_.a_stride); });
+    unrolled<kM>([&](int m) HWY_ATTR {
+      rows[m] = job_.a + (job_.a_offsets ? job_.a_offsets[first_row_ + m] : (first_row_ + m) * job_.a_stride);
+    });
     for (const int64_t segment : job_.segments) {
       for (int64_t k = segment; k < segment + length; k += kWord, b += b_stride) {
         typename Words::Sum columns[kN];
@@ -127,15 +128,22 @@ class Tile {
       unrolled<kM>([&](int m) HWY_ATTR { unrolled<kN>([&](int n) HWY_ATTR { y[m][n] = step(m, n); }); });
     };
     each([&](int m, int n) HWY_ATTR { return Words::to_real(sums_[m][n], job_, first_row_ + m, n * kLanes); });
+    // Summing each block apart rounds less than running on from the last.
+    if (!job_.is_first)
+      for_each([&](int m, int n, auto at)
+                   HWY_ATTR { y[m][n] = hn::Add(y[m][n], at.load(c + m * stride + n * kLanes)); });
     const Epilogue& epilogue = job_.epilogue;
     if (job_.is_last) {
-      if (const float* bias = epilogue.bias) for_each([&](int m, int n, auto at) HWY_ATTR { y[m][n] = hn::Add(y[m][n], at.load(bias + n * kLanes)); });
+      if (const float* bias = epilogue.bias)
+        for_each([&](int m, int n, auto at) HWY_ATTR { y[m][n] = hn::Add(y[m][n], at.load(bias + n * kLanes)); });
       if (epilogue.residual) {
         const float* residual = epilogue.residual + first_row_ * stride;
-        for_each([&](int m, int n, auto at) HWY_ATTR { y[m][n] = hn::Add(y[m][n], at.load(residual + m * stride + n * kLanes)); });
+        for_each([&](int m, int n, auto at)
+                     HWY_ATTR { y[m][n] = hn::Add(y[m][n], at.load(residual + m * stride + n * kLanes)); });
       }
       if (epilogue.slope != 1) each([&](int m, int n) HWY_ATTR { return leak(y[m][n], splat(epilogue.slope)); });
-      if (epilogue.clamps) each([&](int m, int n) HWY_ATTR { return clamp(y[m][n], splat(epilogue.low), splat(epilogue.high)); });
+      if (epilogue.clamps)
+        each([&](int m, int n) HWY_ATTR { return clamp(y[m][n], splat(epilogue.low), splat(epilogue.high)); });
     }
     for_each([&](int m, int n, auto at) HWY_ATTR { at.store(y[m][n], c + m * stride + n * kLanes); });
     if (!job_.is_last || !epilogue.activation) return;
@@ -162,7 +170,8 @@ void multiply(const PanelJob& job) {
   const int64_t tiles = (job.rows + kRows - 1) / kRows;
   const int64_t height = job.rows / tiles;
   const int64_t steps = job.depth * std::ssize(job.segments);
-  Prefetch prefetch{job.b + steps * job.b_stride, job.prefetch_bytes == 0 ? 0 : job.prefetch_bytes / (tiles * steps) + 1};
+  Prefetch prefetch{job.b + steps * job.b_stride,
+                    job.prefetch_bytes == 0 ? 0 : job.prefetch_bytes / (tiles * steps) + 1};
   for (int64_t row = 0, taller = job.rows % tiles; row < job.rows; --taller) {
     const int64_t rows = height + (taller > 0 ? 1 : 0);
     by_height[rows - 1](job, row, prefetch);

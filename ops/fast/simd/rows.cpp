@@ -46,7 +46,9 @@ SpanOp span_op(std::string_view name) {
       {"Ceil", over_span([](V x) HWY_ATTR { return hn::Ceil(x); })},
       {"Clip", over_span([](V x, V low, V high) HWY_ATTR { return minimum(maximum(x, low), high); })},
       {"Div", over_span([](V a, V b) HWY_ATTR { return hn::Div(a, b); })},
-      {"Elu", over_span([](V x, V alpha) HWY_ATTR { return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(alpha, exp_minus_one(x)), x); })},
+      {"Elu", over_span([](V x, V alpha) HWY_ATTR {
+         return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(alpha, exp_minus_one(x)), x);
+       })},
       {"Equal", over_span([](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); })},
       {"Erf", over_span([](V x) HWY_ATTR { return erf(x); })},
       {"Exp", over_span([](V x) HWY_ATTR { return exp(x); })},
@@ -100,7 +102,8 @@ HWY_INLINE float total(int64_t count, const Term& term) {
   double result = 0;
   for (int64_t first = 0; first < count; first += kBlock) {
     V sums = splat(0);
-    for_vectors(std::min(kBlock, count - first), [&](int64_t i, auto at) HWY_ATTR { sums = hn::Add(sums, at.or_else(term(first + i, at), splat(0))); });
+    for_vectors(std::min(kBlock, count - first),
+                [&](int64_t i, auto at) HWY_ATTR { sums = hn::Add(sums, at.or_else(term(first + i, at), splat(0))); });
     result += hn::ReduceSum(kFloats, sums);
   }
   return static_cast<float>(result);
@@ -110,7 +113,8 @@ float sum(const float* row, int64_t count) {
   return total(count, [&](int64_t i, auto at) HWY_ATTR { return at.load(row + i); });
 }
 
-HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scale, const float* bias, bool nan_to_zero) {
+HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scale, const float* bias,
+                         bool nan_to_zero) {
   V highest = splat(-HUGE_VALF);
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
     const V score = hn::MulAdd(at.load(row + i), splat(scale), bias ? at.load(bias + i) : splat(0));
@@ -132,7 +136,8 @@ HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scal
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(hn::Mul(at.load(out + i), factor), out + i); });
 }
 
-HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale, const float* bias) {
+HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
+                           const float* bias) {
   const V mean = splat(centred ? sum(row, count) / static_cast<float>(count) : 0);
   const float squares = total(count, [&](int64_t i, auto at) HWY_ATTR {
     const V deviation = hn::Sub(at.load(row + i), mean);
@@ -149,7 +154,8 @@ HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool cen
 void dots(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count) {
   for (int64_t other = 0; other < other_count; ++other, others += stride) {
     V sums = splat(0);
-    for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { sums = hn::MulAdd(at.load(row + i), at.load(others + i), sums); });
+    for_vectors(count,
+                [&](int64_t i, auto at) HWY_ATTR { sums = hn::MulAdd(at.load(row + i), at.load(others + i), sums); });
     out[other] = hn::ReduceSum(kFloats, sums);
   }
 }
@@ -173,7 +179,8 @@ void quantize(uint8_t* out, const float* row, int64_t count, float scale, float 
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
     const V level = hn::Add(hn::Round(hn::Div(at.load(row + i), splat(scale))), splat(zero_point));
     const V saturated = hn::Min(hn::IfThenElseZero(hn::Gt(level, splat(0)), level), splat(UINT8_MAX));
-    hn::StoreN(hn::DemoteTo(kBytes, hn::ConvertInRangeTo(hn::RebindToSigned<Lanes>{}, saturated)), kBytes, out + i, at.count);
+    hn::StoreN(hn::DemoteTo(kBytes, hn::ConvertInRangeTo(hn::RebindToSigned<Lanes>{}, saturated)), kBytes, out + i,
+               at.count);
   });
 }
 

@@ -41,7 +41,8 @@ struct RowKernels {
   /// softmax(row * scale + bias), where `bias` may be null. With `nan_to_zero`, a row that would be NaN is 0.
   void (*softmax)(float* out, const float* row, int64_t count, float scale, const float* bias, bool nan_to_zero);
   /// Layer or RMS normalization. `scale` and `bias` may be null.
-  void (*normalize)(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale, const float* bias);
+  void (*normalize)(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
+                    const float* bias);
   /// out[i] = row . others[i * stride]
   void (*dots)(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count);
   float (*sum)(const float* row, int64_t count);
@@ -74,7 +75,7 @@ struct PanelJob {
   int64_t b_stride = 0;  ///< In bytes. A row of the panel can be read in whole vectors.
   float* c = nullptr;
   int64_t c_stride = 0;
-  bool is_first = true;  ///< Otherwise the sums continue from C.
+  bool is_first = true;  ///< Otherwise the sums are added to C.
   bool is_last = true;
   Epilogue epilogue;
   Dequantization dequantization;
@@ -120,8 +121,8 @@ struct ImageKernels {
   /// Transforms a tile of 6x6 pixels into 36 planes.
   void (*winograd_input)(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels);
   /// Transforms 36 planes into up to 4x4 pixels. Returns whether all sums were finite.
-  bool (*winograd_output)(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes, int64_t plane_stride,
-                          int64_t channels, const Epilogue& epilogue);
+  bool (*winograd_output)(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes,
+                          int64_t plane_stride, int64_t channels, const Epilogue& epilogue);
 };
 const ImageKernels& images();
 

@@ -25,7 +25,9 @@ struct Whole {
 struct Part {
   HWY_INLINE Vector load(const float* from) const { return hn::LoadN(kFloats, from, count); }
   HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, kFloats, to, count); }
-  HWY_INLINE Vector or_else(Vector value, Vector fill) const { return hn::IfThenElse(hn::FirstN(kFloats, count), value, fill); }
+  HWY_INLINE Vector or_else(Vector value, Vector fill) const {
+    return hn::IfThenElse(hn::FirstN(kFloats, count), value, fill);
+  }
   size_t count;
 };
 

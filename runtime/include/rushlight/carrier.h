@@ -20,7 +20,7 @@ enum class Carry : uint8_t {
 };
 
 constexpr Carry operator|(Carry a, Carry b) {
-  return static_cast<Carry>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));  // NOLINT(*EnumCastOutOfRange)
+  return static_cast<Carry>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));
 }
 
 /// Converts values of one element type to the type that carries them, and back.

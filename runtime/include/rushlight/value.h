@@ -92,7 +92,7 @@ struct Type {
   Kind kind = Kind::kUnknown;
   ElementType element = ElementType::kUndefined;  ///< Of a tensor, or of a map's keys.
   std::optional<std::vector<Dimension>> shape;    ///< Absent if the rank is unknown.
-  std::vector<Type> inner;  ///< At most one: what a sequence, map or optional holds.
+  std::vector<Type> inner;                        ///< At most one: what a sequence, map or optional holds.
   std::string denotation;
   std::string opaque_domain;
   std::string opaque_name;

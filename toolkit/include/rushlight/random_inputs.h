@@ -9,7 +9,8 @@
 namespace rushlight {
 
 struct RandomInputs {
-  /// By input name. A free dimension takes its size from these, or from given inputs with the same symbol; else it is 1.
+  /// By input name. A free dimension takes its size from these, or from given inputs with the same symbol; else it
+  /// is 1.
   std::map<std::string, Ints> shapes;
   /// By input name; "" stands for all. The default is [0, 1], with the upper end included for integers.
   std::map<std::string, std::pair<double, double>> ranges;

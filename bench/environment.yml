@@ -1,0 +1,20 @@
+# Exporters and peers, for the benchmark and the comparisons with other runtimes.
+name: rushlight-peers
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - onnx=1.22
+  - pytorch=2.13.0=cpu_mkl*
+  - torchvision=0.28
+  - pip
+  - pip:
+      - matplotlib
+      - onnxruntime
+      - onnxscript
+      - openvino
+      - pytest
+      - scikit-learn
+      - skl2onnx
+      - timm
+      - transformers

@@ -1,0 +1,66 @@
+#include "ops/image_codec/codec.h"
+
+#include <vips/vips.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr int64_t kMaxPixels = int64_t{1} << 28;
+
+struct Format {
+  std::string_view signature;
+  const char* loader;
+};
+
+// The formats that the standard lists. libvips would otherwise also open PDF, SVG and dozens more.
+constexpr auto kFormats = std::to_array<Format>({
+    {"\xFF\xD8\xFF"sv, "jpegload_buffer"},
+    {"\x89PNG"sv, "pngload_buffer"},
+    {"BM"sv, "magickload_buffer"},
+    {"II*\0"sv, "tiffload_buffer"},
+    {"MM\0*"sv, "tiffload_buffer"},
+    {"RIFF"sv, "webpload_buffer"},
+    {"\0\0\0\x0CjP"sv, "jp2kload_buffer"},
+    {"\xFF\x4F\xFF\x51"sv, "jp2kload_buffer"},
+    {"P1"sv, "ppmload_buffer"},
+    {"P2"sv, "ppmload_buffer"},
+    {"P3"sv, "ppmload_buffer"},
+    {"P4"sv, "ppmload_buffer"},
+    {"P5"sv, "ppmload_buffer"},
+    {"P6"sv, "ppmload_buffer"},
+});
+
+template <class T, void (*kRelease)(void*)>
+using Owned = std::unique_ptr<T, decltype([](T* object) { kRelease(object); })>;
+using Image = Owned<VipsImage, g_object_unref>;
+
+}  // namespace
+
+void rushlight_decode_image(const char* bytes, size_t size, RushlightTakePixels take, void* context) {
+  static const bool kStarted = VIPS_INIT("rushlight") == 0;
+  const std::string_view content(bytes, size);
+  const auto* format =
+      std::ranges::find_if(kFormats, [&](const Format& known) { return content.starts_with(known.signature); });
+  if (!kStarted || format == kFormats.end()) return;
+  // libvips caches operations, and so may hold the bytes after this call.
+  VipsBlob* blob = vips_blob_copy(bytes, size);
+  VipsImage* result = nullptr;
+  vips_call(format->loader, blob, &result, "fail_on", VIPS_FAIL_ON_TRUNCATED, nullptr);
+  vips_area_unref(&blob->area);
+  const Image loaded(std::exchange(result, nullptr));
+  if (loaded && int64_t{loaded->Xsize} * loaded->Ysize <= kMaxPixels)
+    vips_colourspace(loaded.get(), &result, VIPS_INTERPRETATION_sRGB, nullptr);
+  const Image colour(result);
+  if (colour && colour->BandFmt == VIPS_FORMAT_UCHAR && colour->Bands >= 3) {
+    const Owned<void, g_free> pixels(vips_image_write_to_memory(colour.get(), &size));
+    if (pixels) take(context, static_cast<const uint8_t*>(pixels.get()), colour->Ysize, colour->Xsize, colour->Bands);
+  }
+  vips_error_clear();
+}

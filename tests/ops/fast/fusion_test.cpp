@@ -1,0 +1,220 @@
+// Each rewrite is checked for what it makes of a graph, and against the plain plan.
+#include <catch2/generators/catch_generators.hpp>
+
+#include "tests/support.h"
+
+namespace rushlight::test {
+namespace {
+
+using Weights = std::map<std::string, Value>;
+
+Tensor noise(at::IntArrayRef shape) { return at::randn(shape); }
+
+// NaN and both infinities, each in one place.
+Tensor poisoned(const Tensor& x) {
+  const Tensor copy = x.clone();
+  copy.view({-1})[0] = NAN;
+  copy.view({-1})[x.numel() / 2] = HUGE_VAL;
+  copy.view({-1})[x.numel() - 1] = -HUGE_VAL;
+  return copy;
+}
+
+void check_fusion(const Model& model, const Names& operators, Values inputs) {
+  CHECK(fast_operators(model) == operators);
+  check_plans_agree(model, inputs);
+  inputs[0] = poisoned(inputs[0].tensor());
+  check_plans_agree(model, inputs);
+}
+
+TEST_CASE("Constants fold, and a huge one is left to the run", "[fast]") {
+  CHECK(fast_operators(model_of("g () => (y) <int64[1] n = {4}> { z = ConstantOfShape (n)  y = Cos (z) }")).empty());
+  CHECK(fast_operators(model_of("g () => (y) <int64[2] n = {100000, 100000}> { y = ConstantOfShape (n) }")) ==
+        Names{"ConstantOfShape"});
+}
+
+TEST_CASE("Equal nodes are shared, unless they are random", "[fast]") {
+  CHECK(fast_operators(model_of("g (float[N] x) => (a, b) { a = Shape (x)  b = Shape (x) }")).size() == 1);
+  CHECK(fast_operators(model_of("g (float[N] x) => (a, b) { a = Bernoulli (x)  b = Bernoulli (x) }")).size() == 2);
+}
+
+TEST_CASE("A shape that depends on elements is never cached", "[fast]") {
+  const Session session(model_of(
+      "g (float[3] x, int64[2] to) => (a, b) { n = NonZero (x)  a = Shape (n)  r = Reshape (x, to)  b = Shape (r) }"));
+  check_equal(run(session, {floats("[1,0,0]"), ints("[1,3]")}), {ints("[1,1]"), ints("[1,3]")});
+  check_equal(run(session, {floats("[1,1,0]"), ints("[3,1]")}), {ints("[1,2]"), ints("[3,1]")});
+}
+
+TEST_CASE("A convolution takes its normalization, residual and activation", "[fast]") {
+  at::manual_seed(1);
+  // By a product, by Winograd with shared and with private tiles, depthwise, and by the library.
+  const auto [channels, groups, side] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{5, 1, 9}, {40, 1, 14}, {20, 1, 45}, {21, 21, 10}, {12, 3, 7}}));
+  CAPTURE(channels, groups, side);
+  const Weights weights{{"w", noise({channels, channels / groups, 3, 3})},
+                        {"v", noise({channels})},
+                        {"variance", at::rand({channels}) + 0.5}};
+  const Model model = model_of(text(R"(g (float[N,C,H,W] x) => (y) {{
+    c = Conv <pads = [1, 1, 1, 1], group = {}> (x, w, v)  n = BatchNormalization (c, variance, v, v, variance)  s = Add (n, x)  y = Relu (s) }})",
+                                    groups),
+                               23, weights);
+  check_fusion(model, {"fused Conv"}, {noise({2, channels, side, side + 1})});
+}
+
+TEST_CASE("A convolution reads a concatenation in place", "[fast]") {
+  at::manual_seed(2);
+  const std::string op = GENERATE("Conv <pads = [1, 1, 1, 1]>", "Conv <strides = [2, 2]>",
+                                  "ConvTranspose <strides = [3, 3]>", "ConvTranspose");
+  const Model model = model_of(
+      "g (float[1,7,H,W] a, float[1,17,H,W] b) => (y) { x = Concat <axis = 1> (a, b)  y = " + op + " (x, w, bias) }",
+      23, {{"w", noise({24, 24, 3, 3})}, {"bias", noise({24})}});
+  CHECK(fast_operators(model).size() == 1);
+  check_plans_agree(model, {noise({1, 7, 16, 15}), noise({1, 17, 16, 15})});
+}
+
+TEST_CASE("A product takes its bias, residual and activation, at any size", "[fast]") {
+  at::manual_seed(3);
+  const auto [rows, depth, columns] = GENERATE(
+      table<int64_t, int64_t, int64_t>({{1, 1, 1}, {7, 1700, 130}, {301, 33, 17}, {16, 96, 700}, {100, 800, 192}}));
+  const std::string activation = GENERATE("Clip (s, low, high)", "LeakyRelu (s)", "Tanh (s)");
+  CAPTURE(rows, depth, columns, activation);
+  const Model model = model_of(
+      "g (float[M,K] x, float[M,N] r) => (y) <float low = {-1}, float high = {2}> { p = Gemm <transB = 1> (x, w, b)  s "
+      "= Add (r, p)  y = " +
+          activation + " }",
+      23, {{"w", noise({columns, depth}) / std::sqrt(depth)}, {"b", noise({columns})}});
+  check_fusion(model, {"fused Linear"}, {noise({rows, depth}), noise({rows, columns})});
+}
+
+TEST_CASE("A residual may broadcast either way", "[fast]") {
+  const Model model = model_of("g (float[2,3] x, float[] r) => (y) { p = MatMul (x, w)  s = Add (p, r)  y = Relu (s) }",
+                               23, {{"w", noise({3, 4})}});
+  for (const Ints& shape : {Ints{2, 1}, Ints{5, 2, 4}})
+    check_fusion(model, {"fused Linear"}, {noise({2, 3}), noise(shape)});
+}
+
+TEST_CASE("Spelled-out activations and normalizations are recognized", "[fast]") {
+  at::manual_seed(4);
+  const auto model = [](const std::string& nodes) {
+    return model_of(
+        "g (float[N,20] x) => (y) <float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float root "
+        "= {1.4142135}, "
+        "float k = {0.044715}, float c = {0.7978846}, float tiny = {1e-5}> { " +
+            nodes + " }",
+        17, {{"w", noise({20, 20})}, {"v", noise({20})}});
+  };
+  const Values x{noise({6, 20})};
+  check_fusion(
+      model("p = MatMul (x, w)  d = Div (p, root)  e = Erf (d)  g = Add (e, one)  m = Mul (p, g)  y = Mul (m, half)"),
+      {"fused Linear"}, x);
+  check_fusion(model("p = MatMul (x, w)  q = Pow (p, three)  r = Mul (q, k)  s = Add (p, r)  t = Mul (s, c)  u = Tanh "
+                     "(t)  g = Add (u, one)  h = Mul (p, half)  y = Mul (h, g)"),
+               {"fused Linear"}, x);
+  check_fusion(model("p = MatMul (x, w)  s = Sigmoid (p)  y = Mul (p, s)"), {"fused Linear"}, x);
+  const std::string root_of_mean =
+      "q = Pow (d, two)  s = ReduceMean <axes = [-1]> (q)  e = Add (s, tiny)  r = Sqrt (e)  ";
+  check_fusion(model("m = ReduceMean <axes = [-1]> (x)  d = Sub (x, m)  " + root_of_mean +
+                     "n = Div (d, r)  a = Mul (n, v)  y = Add (a, v)"),
+               {"fused Normalize"}, x);
+  check_fusion(model("d = Identity (x)  " + root_of_mean + "i = Div (one, r)  n = Mul (d, i)  y = Mul (v, n)"),
+               {"fused Normalize"}, x);
+}
+
+TEST_CASE("Attention is fused, and a row masked whole is NaN as written", "[fast]") {
+  at::manual_seed(5);
+  const auto [queries, keys, size] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{1, 37, 16}, {9, 9, 5}, {130, 150, 32}}));
+  const std::string weights = GENERATE("p = Softmax (b)", "u = Softmax (b)  bad = IsNaN (u)  p = Where (bad, zero, u)",
+                                       "p = Softmax <axis = 2> (b)");
+  CAPTURE(queries, keys, size, weights);
+  const Model model = model_of(
+      "g (float[] q, float[] k, float[] v, float[] mask) => (y) <float scale = {4}, float zero = {0}> {"
+      " t = Transpose <perm = [0, 1, 3, 2]> (k)  s = MatMul (q, t)  d = Div (s, scale)  b = Add (d, mask) " +
+      weights + " y = MatMul (p, v) }");
+  const Tensor mask = at::zeros({2, 1, queries, keys});
+  mask[0].narrow(2, 1, 3).fill_(-HUGE_VAL);
+  mask[1].narrow(1, 0, 1).fill_(-HUGE_VAL);
+  check_fusion(model, {"Transpose", "fused Attention"},
+               {noise({2, 3, queries, size}), noise({2, 3, keys, size}), noise({2, 1, keys, size}), mask});
+}
+
+TEST_CASE("A dynamically quantized product is exact in its integers", "[fast]") {
+  at::manual_seed(6);
+  const auto [type, depth] = GENERATE(table<at::ScalarType, int64_t>({{at::kChar, 64}, {at::kByte, 1023}}));
+  const int64_t lowest = type == at::kChar ? -128 : 0;
+  const Model model =
+      model_of(R"(g (float[M,K] x) => (y) { q, s, z = DynamicQuantizeLinear (x)  i = MatMulInteger (q, w, z, zeros)
+    f = Cast <to = 1> (i)  both = Mul (s, scales)  y = Mul (f, both) })",
+               23,
+               {{"w", at::randint(lowest, lowest + 256, {depth, 70}, type)},
+                {"zeros", at::randint(0, 100, {70}, type)},
+                {"scales", at::rand({70})}});
+  CHECK(fast_operators(model) == Names{"fused DynamicQuantize", "fused QuantizedLinear"});
+  check_plans_agree(model, {noise({13, depth})}, 0);
+}
+
+TEST_CASE("Recurrent cells agree in each direction and batch size", "[fast]") {
+  at::manual_seed(7);
+  const auto [op, gates] =
+      GENERATE(table<std::string, int64_t>({{"LSTM <", 4}, {"GRU <", 3}, {"GRU <linear_before_reset = 1, ", 3}}));
+  const auto [direction, count, batch] =
+      GENERATE(table<std::string, int64_t, int64_t>({{"reverse", 1, 5}, {"bidirectional", 2, 1}}));
+  const Model model = model_of(
+      text(
+          R"(g (float[T,B,7] x, float[D,B,70] h) => (y, last) {{ y, last = {} direction = "{}"> (x, w, r, b, "", h) }})",
+          op, direction),
+      22,
+      {{"w", noise({count, gates * 70, 7}) / 3},
+       {"r", noise({count, gates * 70, 70}) / 9},
+       {"b", noise({count, gates * 140})}});
+  CHECK(fast_operators(model)[0].starts_with("fused"));
+  check_plans_agree(model, {noise({12, batch, 7}), noise({count, batch, 70})});
+}
+
+TEST_CASE("Vector functions are accurate over the whole range of float", "[fast]") {
+  const std::string op =
+      GENERATE("Exp", "Tanh", "Sigmoid", "Erf", "Gelu", "Elu", "Sqrt", "Softsign", "HardSwish", "Relu", "Round");
+  CAPTURE(op);
+  const Tensor magnitudes =
+      at::cat({at::logspace(-30, 30, 4001), at::linspace(0, 100, 20001), floats(R"(["inf","nan"])").tensor()});
+  const Values x{at::cat({magnitudes, -magnitudes})};
+  const Model model = node_model(op, 22, x);
+  const Tensor exact = run(Session(model, {.plan = PlanKind::kPlain, .precision = Precision::kFloat64}), x)[0].tensor();
+  // Far in Gelu's tail, the rounding of x squared is magnified.
+  check_equal(run(Session(model), x), {exact.to(at::kFloat)}, {1e-6, op == "Gelu" || op == "HardSwish" ? 3e-7 : 1e-37});
+}
+
+TEST_CASE("A loop body with branches, reductions and indexing compiles to one kernel", "[fast]") {
+  at::manual_seed(8);
+  const Model model = model_of(R"(g (float[3,20] start, float[500,20] table, float[20,20] u) => (last, sums, numbers)
+    <int64 n = {400}, float zero = {0}, int64[1] axis = {0}> {
+    last, sums, numbers = Loop (n, "", start) <body = b (int64 i, bool c, float[3,20] h) => (c, next, total, i) {
+      row = Gather (table, i)  p = MatMul (h, w)  q = MatMul (row, u)  a = Add (p, q)  total = ReduceSum (a, axis)
+      mean = ReduceMean <keepdims = 0> (row)  positive = Greater (mean, zero)
+      next = If (positive) <then_branch = t () => (float[3,20] s) { s = Softmax (a) }, else_branch = e () => (float[3,20] f) { f = Tanh (a) }> }> })",
+                               23, {{"w", noise({20, 20}) / 9}});
+  const Values inputs{noise({3, 20}), noise({500, 20}), noise({20, 20}) / 5};
+  check_plans_agree(model, inputs);
+  struct Counter : Observer {
+    int nodes = 0;
+    void after(const Node& /*node*/, const Call& /*call*/) override { ++nodes; }
+  } counter;
+  Session(model).run({{"start", inputs[0]}, {"table", inputs[1]}, {"u", inputs[2]}}, {.observer = &counter});
+  CHECK(counter.nodes == 1);
+}
+
+TEST_CASE("bfloat16 is used only when it is asked for", "[fast]") {
+  at::manual_seed(9);
+  const Tensor w = noise({256, 256});
+  const Tensor x = noise({16, 256});
+  const Model model = model_of("g (float[M,256] x) => (y) { y = MatMul (x, w) }", 23, {{"w", w}});
+  const Tensor exact = x.to(at::kDouble).mm(w.to(at::kDouble));
+  const auto error = [&](Precision precision) {
+    return ((run(Session(model, {.precision = precision}), {x})[0].tensor() - exact).norm() / exact.norm())
+        .item<double>();
+  };
+  CHECK(error(Precision::kModel) < 1e-6);
+  CHECK(error(Precision::kBFloat16) < 1e-2);
+}
+
+}  // namespace
+}  // namespace rushlight::test

@@ -1,0 +1,147 @@
+// Seeded random graphs give the same results under both plans.
+#include <random>
+
+#include "tests/support.h"
+
+namespace rushlight::test {
+namespace {
+
+// Grows a graph node by node. Each is tried under the plain plan, and kept if it is valid and its values stay moderate.
+class RandomGraph {
+ public:
+  explicit RandomGraph(uint32_t seed) : random_(seed) {
+    at::manual_seed(seed);
+    const Ints shape =
+        pick<Ints>({{5}, {2, 17}, {2, 3, 20}, {1, 18, 13, 12}, {2, 3, 6, 5}, {3, 70, 66}, {2, 0, 4}, {}});
+    for (const char* name : {"a", "b"}) {
+      inputs.emplace_back(at::randn(shape));
+      values_.push_back({name, inputs.back()});
+      model.graph.inputs.push_back({name, Type::of(inputs.back())});
+    }
+    model.opsets[""] = 21;
+    for (int attempt = 0; attempt < 24; ++attempt) grow();
+    for (size_t i = 0; i < values_.size(); ++i) {
+      if (i + 1 == values_.size() || below(6) == 0) model.graph.outputs.push_back({values_[i].name});
+    }
+  }
+
+  Model model;
+  Values inputs;
+
+ private:
+  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % static_cast<uint32_t>(limit)); }
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices[static_cast<size_t>(below(std::ssize(choices)))];
+  }
+  Constant constant(const Value& value) { return {text("c{}", constants_++), value}; }
+
+  Constant broadcasting_to(Ints shape) {
+    shape.erase(shape.begin(), shape.begin() + below(std::ssize(shape) + 1));
+    for (int64_t& size : shape) size = below(2) == 0 ? 1 : size;
+    return constant(at::randn(shape));
+  }
+
+  std::string window(int64_t axes, int64_t side) {
+    const auto list = [&](int64_t count, int64_t lowest, int64_t choices) {
+      return join(std::views::iota(int64_t{0}, count), ", ",
+                  [&](int64_t) { return text("{}", lowest + below(choices)); });
+    };
+    const int64_t variety = 1 + below(2);
+    return text("pads = [{}], strides = [{}], dilations = [{}]", list(2 * axes, 0, std::min<int64_t>(side, 2)),
+                list(axes, 1, variety), list(axes, 1, variety));
+  }
+
+  std::pair<std::string, std::vector<Constant>> propose() {
+    const Constant x = below(3) == 0 ? pick(values_) : values_.back();
+    const Ints shape = x.value.shape().vec();
+    const int64_t rank = std::ssize(shape);
+    const int64_t last = rank > 0 ? shape.back() : 1;
+    const int64_t channels = rank > 1 ? shape[1] : 1;
+    const int64_t axes = std::max<int64_t>(rank - 2, 1);
+    const int64_t side = 1 + below(3);
+    const std::string axis = text("<axis = {}>", below(2) == 0 ? -1 : below(rank + 1));
+    const auto filters = [&](Ints sizes) {
+      sizes.resize(static_cast<size_t>(axes + 2), side);
+      return constant(at::randn(sizes) / 4);
+    };
+    switch (below(15)) {
+      case 0:
+      case 1:
+        return {pick<std::string>({"Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Erf", "Gelu", "LeakyRelu", "HardSwish",
+                                   "Elu", "Sin", "Identity"}),
+                {x}};
+      case 2: return {pick<std::string>({"Add", "Sub", "Mul", "Max", "Min"}), {pick(values_), x}};
+      case 3: return {pick<std::string>({"Add", "Mul", "Sub", "PRelu"}), {x, broadcasting_to(shape)}};
+      case 4: return {"Clip", {x, constant(floats("-0.5")), constant(floats("1"))}};
+      case 5:
+        return {
+            "MatMul",
+            {x, below(4) == 0 ? pick(values_) : constant(at::randn({last, below(2) == 0 ? last : 1 + below(40)}) / 4)}};
+      case 6:
+        return {"Conv <" + window(axes, side) + ">",
+                {x, filters({below(2) == 0 ? channels : 1 + below(24), channels})}};
+      case 7:
+        return {text("Conv <group = {}, {}>", channels, window(axes, side)),
+                {x, filters({channels, 1}), constant(at::randn({channels}))}};
+      case 8: return {"ConvTranspose <" + window(axes, side) + ">", {x, filters({channels, 1 + below(9)})}};
+      case 9:
+        return {pick<std::string>({text("MaxPool <kernel_shape = [2, 3], ceil_mode = {}, {}>", below(2), window(2, 2)),
+                                   "GlobalAveragePool"}),
+                {x}};
+      case 10: return {pick<std::string>({"Softmax " + axis, "Transpose", "Flatten " + axis}), {x}};
+      case 11:
+        return {pick<std::string>({"ReduceSum", "ReduceMean", "ReduceMax <keepdims = 0>"}),
+                {x, constant(int_tensor({below(rank + 1) - 1}))}};
+      case 12: return {"Concat " + axis, {x, pick(values_)}};
+      case 13:
+        return {"Slice",
+                {x, constant(ints("[-1]")), constant(ints("[0]")), constant(int_tensor({below(rank + 1)})),
+                 constant(ints("[-2]"))}};
+      default:
+        return {"BatchNormalization",
+                {x, constant(at::randn({channels})), constant(at::randn({channels})), constant(at::randn({channels})),
+                 constant(at::rand({channels}) + 1)}};
+    }
+  }
+
+  void grow() {
+    const auto [op, operands] = propose();
+    Values arguments;
+    for (const Constant& operand : operands) arguments.push_back(operand.value);
+    Model single = node_model(op, 21, arguments);
+    Value result;
+    try {
+      result = run(Session(single, {.plan = PlanKind::kPlain}), arguments)[0];
+    } catch (const Error&) {
+      return;
+    }
+    if (result.tensor().numel() > 100'000 || !(result.tensor().abs() < 30).all().item<bool>()) return;
+    Node& node = model.graph.nodes.emplace_back(single.graph.nodes[0]);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      node.inputs[i] = operands[i].name;
+      if (operands[i].name.starts_with('c')) model.graph.initializers.push_back(operands[i]);
+    }
+    node.outputs = {text("v{}", values_.size())};
+    values_.push_back({node.outputs[0], result});
+  }
+
+  std::mt19937 random_;
+  std::vector<Constant> values_;
+  int constants_ = 0;
+};
+
+TEST_CASE("Random graphs agree under both plans", "[fast]") {
+  for (uint32_t seed = 0; seed < 400; ++seed) {
+    const RandomGraph graph(seed);
+    INFO("seed " << seed << ": " << join(graph.model.graph.nodes, " ", [](const Node& node) {
+           return text("{}={}({})", node.outputs[0], node.op_type, join(node.inputs));
+         }));
+    const Values expected = run(Session(graph.model, {.plan = PlanKind::kPlain}), graph.inputs);
+    check_equal(run(Session(graph.model, {.threads = 1 + static_cast<int>(seed % 3)}), graph.inputs), expected,
+                {1e-4, 3e-4});
+  }
+}
+
+}  // namespace
+}  // namespace rushlight::test
