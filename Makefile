@@ -5,6 +5,8 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := .env/bin
 PEER_PYTHON := .peers/bin/python
 PROGRAM := build/bin/rushlight
+# The environment's GCC searches this folder by itself; clang must be told.
+CLANG_FLAGS := -fPIC -fopenmp -pthread -idirafter"$(CURDIR)/.env/include"
 CXX_FILES = $(shell find runtime ops toolkit cli tests cmake -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test differential bench lint format docs clean
@@ -34,7 +36,10 @@ lint: .env/.ready .peers/.ready
 	$(BIN)/ruff check
 	$(BIN)/mypy --python-executable $(PEER_PYTHON)
 	$(BIN)/cmake --preset lint --log-level ERROR
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint
+	$(BIN)/clang-22 -x c++-header -std=c++20 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
+		cmake/pch.h -o build/lint/pch
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint \
+		$(addprefix --extra-arg=,$(CLANG_FLAGS) -include-pch "$(CURDIR)/build/lint/pch")
 
 format: .env/.ready
 	@$(BIN)/clang-format -i $(CXX_FILES)

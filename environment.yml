@@ -24,7 +24,8 @@ dependencies:
   - ninja
   - ccache
   - pkg-config
-  - clang-tools>=22
+  - clang-tools=22
+  - clang-22 # The built-in headers that clang-tidy needs.
   - ruff
   - mypy
   # Python: the model scripts and the ONNX conformance suite

@@ -37,7 +37,8 @@ limit_length (float[N] x) => (float[N] limited) <float one = {1}> {
 LOOP = """
 collatz (int64 start) => (int64[N] path) <int64 one = {1}, int64 two = {2}, int64 three = {3}> {
   unfinished = Greater (start, one)
-  last, path = Loop ("", unfinished, start) <body = step (int64 i, bool go, int64 n) => (bool again, int64 next, int64 seen) {
+  last, path = Loop ("", unfinished, start) <
+      body = step (int64 i, bool go, int64 n) => (bool again, int64 next, int64 seen) {
     parity = Mod (n, two)
     is_odd = Equal (parity, one)
     triple = Mul (n, three)
@@ -53,7 +54,8 @@ collatz (int64 start) => (int64[N] path) <int64 one = {1}, int64 two = {2}, int6
 SCAN = """
 moving_average (float[N] prices) => (float[N] averages) <int64 zero = {0}, float weight = {0.5}> {
   first = Gather (prices, zero)
-  last, averages = Scan (first, prices) <num_scan_inputs = 1, body = step (float mean, float price) => (float next, float seen) {
+  last, averages = Scan (first, prices) <
+      num_scan_inputs = 1, body = step (float mean, float price) => (float next, float seen) {
     surprise = Sub (price, mean)
     correction = Mul (surprise, weight)
     next = Add (mean, correction)

@@ -48,7 +48,7 @@ def export(
         # Fresh biases and scales are all 0 or 1, which exporters merge and optimizers drop.
         for parameter in network.parameters():
             if parameter.squeeze().dim() == 1:
-                parameter += 0.05 * torch.randn_like(parameter)
+                parameter.add_(0.05 * torch.randn_like(parameter))
         # Statistics from real activations keep the values of a deep network in a sensible range.
         norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
         for norm in norms:
@@ -193,7 +193,8 @@ gated (float[1,64] start, float[1,64] x) => (float[1,64] last) <int64 steps = {1
 
 POINTWISE_SCAN = """
 smooth (float[16] start, float[10000,16] xs) => (float[16] last, float[10000,16] ys) {
-  last, ys = Scan (start, xs) <num_scan_inputs = 1, body = step (float[16] s, float[16] x) => (float[16] next, float[16] y) {
+  last, ys = Scan (start, xs) <
+      num_scan_inputs = 1, body = step (float[16] s, float[16] x) => (float[16] next, float[16] y) {
     a = Mul (x, gain)
     b = Add (a, s)
     gate = Sigmoid (b)

@@ -192,7 +192,7 @@ struct Weights::State {
     const Tensor converted = is_integer ? as_words(source) : Tensor{};
     packed = allocate({packed_size((is_integer ? converted : source).size(0), source.size(1))});
     stop_waiting();
-    const Tensor words = is_integer ? converted : std::move(source);
+    const Tensor words = is_integer ? converted : source;
     source.reset();
     const int64_t depth = words.size(0);
     const int64_t columns = words.size(1);

@@ -61,21 +61,21 @@ void plan_drops(Plan::Program& program) {
   for (const Operand& output : program.outputs) {
     if (output.place == Place::kSlot) needed_later[output.index] = true;
   }
-  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+  for (Step& step : program.steps | std::views::reverse) {
     const auto drop_if_last = [&](const Operand& operand) {
       if (operand.place != Place::kSlot || needed_later[operand.index]) return false;
       needed_later[operand.index] = true;
-      step->drops.push_back(operand.index);
+      step.drops.push_back(operand.index);
       return true;
     };
-    std::ranges::for_each(step->outputs, drop_if_last);
-    for (size_t i = 0; i < step->inputs.size(); ++i) {
+    std::ranges::for_each(step.outputs, drop_if_last);
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
       const auto is_same = [&](const Operand& other) {
-        return other.place == Place::kSlot && other.index == step->inputs[i].index;
+        return other.place == Place::kSlot && other.index == step.inputs[i].index;
       };
-      if (drop_if_last(step->inputs[i]) && i < Positions::kShared &&
-          std::ranges::count_if(step->inputs, is_same) == 1) {
-        step->expiring.add(i);
+      if (drop_if_last(step.inputs[i]) && i < Positions::kShared &&
+          std::ranges::count_if(step.inputs, is_same) == 1) {
+        step.expiring.add(i);
       }
     }
   }

@@ -156,10 +156,10 @@ void prune(Graph& graph) {
   for (const ValueInfo& output : graph.outputs) needed.insert(output.name);
   const auto is_needed = [&](const std::string& name) { return !name.empty() && needed.contains(name); };
   std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, is_needed)) continue;
-    needed.insert(node->inputs.begin(), node->inputs.end());
-    kept.push_back(std::move(*node));
+  for (Node& node : graph.nodes | std::views::reverse) {
+    if (std::ranges::none_of(node.outputs, is_needed)) continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    kept.push_back(std::move(node));
   }
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
   std::erase_if(graph.initializers, [&](const Constant& initializer) { return !is_needed(initializer.name); });

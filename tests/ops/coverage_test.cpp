@@ -156,7 +156,8 @@ TEST_CASE("Every operator version has a kernel, which takes every allowed type",
       if (!problem.empty()) refusals.push_back(text("{} = {}: {}", variable, type, problem));
       ++tried;
     }
-    CHECK(refusals == Names{});
+    CAPTURE(refusals);
+    CHECK(refusals.empty());
   }
   CHECK(tried > 5000);
 }
