@@ -11,6 +11,7 @@ dependencies:
   - pip:
       - matplotlib
       - onnxruntime
+      - onnxruntime-extensions
       - onnxscript
       - openvino
       - pytest

@@ -129,7 +129,7 @@ class CommandLine {
     };
     for (CLI::Option* option : {
              add_list("-i,--input", inputs.assignments, "NAME=VALUE",
-                      "A .npy, .pb or .json file, or a literal such as [[1,2],[3,4]]"),
+                      "A .npy, .pb, .json, text or image file, or a literal such as [[1,2],[3,4]]"),
              command.add_option("--load-inputs", inputs.bundle, "A .npz file, or a test_data_set folder")
                  ->type_name("PATH"),
              random,

@@ -35,6 +35,14 @@ void add_training_ops(Registry& ops);
 void add_ml_feature_ops(Registry& ops);
 void add_ml_linear_ops(Registry& ops);
 void add_ml_tree_ops(Registry& ops);
+void add_microsoft_attention_ops(Registry& ops);
+void add_microsoft_blockwise_ops(Registry& ops);
+void add_microsoft_fused_ops(Registry& ops);
+void add_microsoft_quantized_ops(Registry& ops);
+void add_microsoft_tokenizer_ops(Registry& ops);
+void add_contrib_bert_ops(Registry& ops);
+void add_contrib_bpe_ops(Registry& ops);
+void add_contrib_lookup_ops(Registry& ops);
 
 /// The rewrites of the fast plan, and the fused operators that they emit.
 void add_fast_plan(Registry& ops);

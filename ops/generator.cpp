@@ -82,7 +82,10 @@ Kernel one_hot(const Node& node) {
 
 void add_generator_ops(Registry& ops) {
   ops.add("Constant", 1, constant);
-  ops.add("ConstantOfShape", 9, constant_of_shape);
+  ops.add("ConstantOfShape", 9, constant_of_shape).output_type = [](const Node& node, size_t, const GraphView&) {
+    const auto* fill = node.find_attr<Constant>("value");
+    return fill ? fill->value.element_type() : ElementType::kFloat;
+  };
   ops.add("EyeLike", 9, eye_like).depends_on(Dependence::kInputShapes);
   ops.add("OneHot", 9, one_hot).carry(Carry::kBits, 2);
   ops.add("Range", 11, Kernel(range).reading_on_host({0, 1, 2})).carry(Carry::kHalfAsFloat);

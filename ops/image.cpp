@@ -1,7 +1,7 @@
-// ImageDecoder.
+// The standard's ImageDecoder, and DecodeImage of onnxruntime-extensions.
 #include <dlfcn.h>
 
-#include "ops/common.h"
+#include "ops/contrib/common.h"
 #include "ops/families.h"
 #include "ops/image_codec/codec.h"
 
@@ -9,7 +9,9 @@ namespace rushlight::ops {
 namespace {
 
 // [height, width, 3] in RGB order; undefined if the bytes are no image in one of the formats.
-Tensor decode_rgb(std::string_view bytes) {
+Tensor decode_rgb(const Tensor& encoded) {
+  require(encoded.scalar_type() == at::kByte && encoded.dim() == 1, "the input must be the uint8 bytes of a file");
+  const Tensor bytes = encoded.cpu().contiguous();
   static const auto kDecode = [] {
     void* module = dlopen(RUSHLIGHT_IMAGE_CODEC, RTLD_NOW);
     if (!module) fail("cannot load the image decoder: {}", dlerror());
@@ -20,15 +22,13 @@ Tensor decode_rgb(std::string_view bytes) {
     const Tensor all = at::from_blob(const_cast<uint8_t*>(pixels), {height, width, channels}, at::kByte);
     *static_cast<Tensor*>(result) = all.narrow(2, 0, 3).clone(at::MemoryFormat::Contiguous);
   };
-  kDecode(bytes.data(), bytes.size(), take, &rgb);
+  kDecode(static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes(), take, &rgb);
   return rgb;
 }
 
 Kernel image_decoder(const Node& node) {
   return [format = node.choice("pixel_format", {"RGB", "BGR", "Grayscale"})](const Tensor& encoded) {
-    require(encoded.scalar_type() == at::kByte && encoded.dim() == 1, "the input must be the uint8 bytes of a file");
-    const Tensor bytes = encoded.cpu().contiguous();
-    const Tensor rgb = decode_rgb({static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()});
+    const Tensor rgb = decode_rgb(encoded);
     // The standard asks for an empty result, not an error.
     if (!rgb.defined()) return at::empty({0, 0, format == 2 ? 1 : 3}, encoded.options());
     if (format < 2) return (format == 0 ? rgb : rgb.flip(2)).to(encoded.device());
@@ -38,8 +38,20 @@ Kernel image_decoder(const Node& node) {
   };
 }
 
+Kernel decode_image(const Node& node) {
+  return [is_rgb = node.attributes.contains("color_space") &&
+                   node.choice("color_space", {"bgr", "rgb"}) == 1](const Tensor& encoded) {
+    const Tensor rgb = decode_rgb(encoded);
+    require(rgb.defined(), "the input is not an image, or is a damaged one");
+    return (is_rgb ? rgb : rgb.flip(2)).to(encoded.device());
+  };
+}
+
 }  // namespace
 
-void add_image_ops(Registry& ops) { ops.add("ImageDecoder", 20, image_decoder).depends_on(Dependence::kInputValues); }
+void add_image_ops(Registry& ops) {
+  ops.add("ImageDecoder", 20, image_decoder).depends_on(Dependence::kInputValues);
+  contrib::add(ops, "DecodeImage", decode_image);
+}
 
 }  // namespace rushlight::ops

@@ -45,8 +45,9 @@ std::vector<Activation> activations_of(const Node& node, Cell cell, size_t direc
 
 class Recurrent {
  public:
-  Recurrent(const Node& node, Cell cell)
+  Recurrent(const Node& node, Cell cell, Tensor (*round)(const Tensor&))
       : cell_(cell),
+        round_(round),
         gates_(std::array{1, 3, 4}[static_cast<size_t>(cell)]),
         batch_first_(node.flag("layout")),
         linear_before_reset_(node.flag("linear_before_reset")),
@@ -94,7 +95,8 @@ class Recurrent {
       const Direction direction{r[d].t(), biases[1][d], peepholes ? (*peepholes)[d] : Tensor{},
                                 std::span(activations_).subspan(i * each, each)};
       State state{first.hidden[d], first.cell[d]};
-      outputs.push_back(unroll(at::linear(x, w[d], biases[0][d]), direction, reversed_[i], ends, state, context));
+      outputs.push_back(
+          unroll(at::linear(rounded(x), w[d], biases[0][d]), direction, reversed_[i], ends, state, context));
       hiddens.push_back(state.hidden);
       cells.push_back(state.cell);
     }
@@ -103,6 +105,7 @@ class Recurrent {
   }
 
  private:
+  Tensor rounded(const Tensor& x) const { return round_ ? round_(x) : x; }
   Tensor time_first(const Tensor& x) const { return batch_first_ ? x.transpose(0, 1) : x; }
 
   // Undefined if every sequence has the full length.
@@ -139,7 +142,7 @@ class Recurrent {
 
   State step(const Tensor& x, const Direction& direction, const State& state) const {
     if (cell_ == Cell::kGru) return {gru_step(x, direction, state.hidden), state.cell};
-    const Tensor gates = x + at::addmm(direction.recurrent_bias, state.hidden, direction.recurrence);
+    const Tensor gates = x + at::addmm(direction.recurrent_bias, rounded(state.hidden), direction.recurrence);
     return cell_ == Cell::kRnn ? State{activate(direction.activations[0], gates), state.cell}
                                : lstm_step(gates, direction, state.cell);
   }
@@ -177,6 +180,7 @@ class Recurrent {
   }
 
   Cell cell_;
+  Tensor (*round_)(const Tensor&);
   int64_t gates_;
   bool batch_first_;
   bool linear_before_reset_;
@@ -189,7 +193,9 @@ class Recurrent {
 
 }  // namespace
 
-Kernel recurrent_kernel(const Node& node, Cell cell) { return Recurrent(node, cell); }
+Kernel recurrent_kernel(const Node& node, Cell cell, Tensor (*round)(const Tensor&)) {
+  return Recurrent(node, cell, round);
+}
 
 void add_recurrent_ops(Registry& ops) {
   ops.add("GRU", 1, [](const Node& node) { return recurrent_kernel(node, Cell::kGru); }).carry(Carry::kHalfAsFloat);

@@ -1,6 +1,4 @@
 // Operators on strings.
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -59,26 +57,8 @@ Kernel string_split(const Node& node) {
     Ints counts;
     for (const std::string& item : x.items)
       counts.push_back(std::ssize(rows.emplace_back(split(item, delimiter, most))));
-    Strings parts{.shape = x.shape};
-    parts.shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
-    for (Names& row : rows) {
-      row.resize(static_cast<size_t>(parts.shape.back()));
-      std::ranges::move(row, std::back_inserter(parts.items));
-    }
-    return std::tuple(std::move(parts), int_tensor(counts).view(x.shape));
+    return std::tuple(padded_rows(std::move(rows), x.shape, ""), int_tensor(counts).view(x.shape));
   };
-}
-
-std::string change_case(std::string_view item, bool upper) {
-  std::string changed;
-  for (const char32_t character : decode_utf8(item)) {
-    const auto code = static_cast<utf8proc_int32_t>(character);
-    // utf8proc pairs the sharp s with its rare capital; Unicode's simple mapping leaves it as it is.
-    append_utf8(changed, upper && character == U'ß'
-                             ? character
-                             : static_cast<char32_t>(upper ? utf8proc_toupper(code) : utf8proc_tolower(code)));
-  }
-  return changed;
 }
 
 // Case follows Unicode's simple mappings, whatever the locale.

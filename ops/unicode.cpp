@@ -2,9 +2,8 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
-
-#include "rushlight/error.h"
 
 namespace rushlight::ops {
 
@@ -25,6 +24,30 @@ void append_utf8(std::string& encoded, char32_t character) {
   std::array<utf8proc_uint8_t, 4> bytes{};
   encoded.append(bytes.begin(),
                  bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data()));
+}
+
+std::string change_case(std::string_view item, bool upper) {
+  std::string changed;
+  for (const char32_t character : decode_utf8(item)) {
+    const auto code = static_cast<utf8proc_int32_t>(character);
+    // utf8proc pairs the sharp s with its rare capital; Unicode's simple mapping leaves it as it is.
+    append_utf8(changed, upper && character == U'ß'
+                             ? character
+                             : static_cast<char32_t>(upper ? utf8proc_toupper(code) : utf8proc_tolower(code)));
+  }
+  return changed;
+}
+
+Strings padded_rows(std::vector<Names> rows, Ints shape, const std::string& padding) {
+  size_t width = 0;
+  for (const Names& row : rows) width = std::max(width, row.size());
+  Strings result{.shape = std::move(shape)};
+  result.shape.push_back(static_cast<int64_t>(width));
+  for (Names& row : rows) {
+    row.resize(width, padding);
+    std::ranges::move(row, std::back_inserter(result.items));
+  }
+  return result;
 }
 
 std::shared_ptr<const RE2> compile_pattern(const std::string& pattern, bool longest_match) {

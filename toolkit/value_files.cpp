@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "rushlight/files.h"
+#include "toolkit/media.h"
 
 namespace rushlight {
 
@@ -13,8 +14,12 @@ namespace fs = std::filesystem;
 Value load_value(const fs::path& path, const Type& declared) {
   if (path.extension() == ".pb") return load_proto_value(path, declared).value;
   const std::string bytes = read_file(path);
-  return in_context([&] { return text("'{}'", path.string()); },
-                    [&] { return path.extension() == ".json" ? parse_literal(bytes, declared) : parse_npy(bytes); });
+  const auto parse = [&] {
+    if (path.extension() == ".json") return parse_literal(bytes, declared);
+    if (path.extension() == ".npy" || bytes.starts_with("\x93NUMPY")) return parse_npy(bytes);
+    return declared.element == ElementType::kString ? parse_lines(bytes, declared) : parse_image(bytes, declared);
+  };
+  return in_context([&] { return text("'{}'", path.string()); }, parse);
 }
 
 Tensor convert_exactly(const Tensor& tensor, ElementType to) {

@@ -1,5 +1,5 @@
 // Attention in one kernel, so that the scores never leave the cache.
-#include "ops/attention.h"
+#include "ops/fast/attention.h"
 
 #include <ATen/ExpandUtils.h>
 
@@ -214,6 +214,10 @@ std::optional<Patch> lower_attention(const Node& node, const GraphView& graph) {
 }
 
 }  // namespace
+
+Attend attention_for(const Target& target) {
+  return target.plan == PlanKind::kFast && has_fused_kernels(target) ? attend_fused : attend;
+}
 
 void add_attention(Registry& ops) {
   add_fused(ops, "Attention", spelled_attention);

@@ -19,6 +19,7 @@ inline const std::string kDomain = "rushlight";
 void add_simplifications(Registry& ops);
 void add_recognitions(Registry& ops);
 void add_attention(Registry& ops);
+void add_blockwise(Registry& ops);
 void add_conv(Registry& ops);
 void add_epilogues(Registry& ops);
 void add_linear(Registry& ops);

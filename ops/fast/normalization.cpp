@@ -1,5 +1,6 @@
 // rushlight:Normalize: layer and RMS normalization over the last axis, whether a file names them or spells them out.
 // Its inputs are x, the scale and the bias.
+#include "ops/fast/image.h"
 #include "ops/fast/patterns.h"
 
 namespace rushlight::ops::fast {
@@ -15,7 +16,7 @@ Patch normalize_node(const Node& replaced, Names inputs, bool centred, float eps
 }
 
 std::optional<Patch> lower_normalization(const Node& node, const GraphView& graph) {
-  if (graph.element_type(node.inputs[0]) != ElementType::kFloat ||
+  if (!node.has_input(1) || graph.element_type(node.inputs[0]) != ElementType::kFloat ||
       graph.element_type(node.inputs[1]) != ElementType::kFloat)
     return std::nullopt;
   if (node.has_output(1) || node.has_output(2)) return std::nullopt;
@@ -92,6 +93,23 @@ std::optional<Patch> absorb_affine(const Node& node, const GraphView& graph) {
   return std::nullopt;
 }
 
+// A signal between two convolutions has its channels innermost, and can stay so.
+Tensor normalize_over_time(const Tensor& x, bool centred, float epsilon) {
+  constexpr int64_t kChannelsAtOnce = 64;
+  const Tensor y = allocate_channels_last(x.sizes());
+  const int64_t channels = x.size(1);
+  const int64_t groups = ceil_div(channels, kChannelsAtOnce);
+  parallel_ranges(x.size(0) * groups, 2 * kChannelsAtOnce * x.size(2), [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task % groups * kChannelsAtOnce;
+      const int64_t offset = task / groups * channels * x.size(2) + first;
+      simd::rows().normalize_columns(y.data_ptr<float>() + offset, floats(x) + offset, x.size(2), channels,
+                                     std::min(kChannelsAtOnce, channels - first), centred, epsilon);
+    }
+  });
+  return y;
+}
+
 Kernel normalize(const Node& node, const Target& target) {
   return or_original(
       node, target,
@@ -108,6 +126,10 @@ Kernel normalize(const Node& node, const Target& target) {
           if (!is_float(vector) || vector.shape() != at::IntArrayRef(width) || !vector.tensor().is_contiguous())
             return false;
           affine[i] = floats(vector.tensor());
+        }
+        if (given.dim() == 3 && !affine[0] && !affine[1] && !given.is_contiguous() && is_channels_last(given)) {
+          call.set(0, normalize_over_time(given, centred, epsilon));
+          return true;
         }
         const Tensor x = dense(given);
         const Tensor y = allocate(x.sizes());
@@ -126,8 +148,10 @@ Kernel normalize(const Node& node, const Target& target) {
 
 void add_normalization(Registry& ops) {
   add_fused(ops, "Normalize", normalize);
-  add_cpu_rule(
-      ops, {"lower_normalization", Stage::kRecognize, {"LayerNormalization", "RMSNormalization"}, lower_normalization});
+  add_cpu_rule(ops, {"lower_normalization",
+                     Stage::kRecognize,
+                     {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},
+                     lower_normalization});
   add_cpu_rule(ops, {"recognize_normalization", Stage::kRecognize, {"Div", "Mul"}, recognize_normalization});
   add_cpu_rule(ops, {"absorb_affine", Stage::kRecognize, {"Mul", "Add"}, absorb_affine});
 }

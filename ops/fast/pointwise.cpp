@@ -18,36 +18,13 @@ bool is_among(const Node& node, const std::set<std::string_view>& names) { retur
 
 // The span kernel, and the attributes that it takes as operands.
 std::optional<PointwiseOp> translate(const Node& node) {
-  static const std::set<std::string_view> kSameName{"Abs",
-                                                    "Add",
-                                                    "And",
-                                                    "Ceil",
-                                                    "Div",
-                                                    "Equal",
-                                                    "Erf",
-                                                    "Exp",
-                                                    "Floor",
-                                                    "Greater",
-                                                    "GreaterOrEqual",
-                                                    "HardSwish",
-                                                    "IsNaN",
-                                                    "Less",
-                                                    "LessOrEqual",
-                                                    "Mul",
-                                                    "Neg",
-                                                    "Not",
-                                                    "Or",
-                                                    "PRelu",
-                                                    "Reciprocal",
-                                                    "Relu",
-                                                    "Round",
-                                                    "Sigmoid",
-                                                    "Softsign",
-                                                    "Sqrt",
-                                                    "Sub",
-                                                    "Tanh",
-                                                    "Where",
-                                                    "Xor"};
+  static const std::set<std::string_view> kSameName{
+      "Abs",       "Add",   "And",      "Ceil",        "Cos",     "Div",
+      "Equal",     "Erf",   "Exp",      "Floor",       "Greater", "GreaterOrEqual",
+      "HardSwish", "IsNaN", "Less",     "LessOrEqual", "Mul",     "Neg",
+      "Not",       "Or",    "PRelu",    "Reciprocal",  "Relu",    "Round",
+      "Sigmoid",   "Sin",   "Softsign", "Sqrt",        "Sub",     "Tanh",
+      "Where",     "Xor"};
   PointwiseOp op{node.op_type};
   for (const std::string& input : node.inputs) op.operands.push_back({input});
   const auto with = [&](std::string name, const Floats& numbers) {

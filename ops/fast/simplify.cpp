@@ -79,6 +79,17 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
   return is_identity ? std::optional(Patch::alias(node.outputs[0], node.inputs[0])) : std::nullopt;
 }
 
+// A Cast needs no second input, so it can be folded or dropped.
+std::optional<Patch> settle_cast_like(const Node& node, const GraphView& graph) {
+  const ElementType type = graph.element_type(node.inputs[1]);
+  if (type == ElementType::kUndefined || graph.target().precision == Precision::kFloat64) return std::nullopt;
+  Node cast = node;
+  cast.op_type = "Cast";
+  cast.inputs.pop_back();
+  cast.attributes["to"] = {static_cast<int64_t>(type)};
+  return Patch::replace_with(std::move(cast));
+}
+
 // A captured constant becomes an initializer of the subgraphs, where it can be folded and packed.
 std::optional<Patch> sink_constants(const Node& node, const GraphView& graph) {
   const auto captures = node.inputs | std::views::reverse | std::views::take(node.captures);
@@ -147,6 +158,7 @@ void share_equal_nodes(Graph& graph, const GraphView& view) {
 
 void add_simplifications(Registry& ops) {
   ops.add(Rule{"drop_identity", Stage::kSimplify, {"Identity", "Dropout", "Cast"}, drop_identity});
+  ops.add(Rule{"settle_cast_like", Stage::kSimplify, {"CastLike"}, settle_cast_like});
   ops.add(Rule{"fold_constants", Stage::kSimplify, {}, fold_constants});
   ops.add(Rule{"sink_constants", Stage::kSimplify, {"If", "Loop", "Scan", "SequenceMap"}, sink_constants});
   ops.add(Pass(share_equal_nodes));

@@ -87,8 +87,7 @@ struct Tiling {
       const int64_t begin = ((at.image * sizes[2] + row) * sizes[3] + at.column + shift) * sizes[1] * 4;
       for (int64_t byte = begin; byte < begin + kOutputSide * sizes[1] * 4; byte += 64) {
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const void*>(first + static_cast<uintptr_t>(byte)), 0,
-                           2);
+        __builtin_prefetch(reinterpret_cast<const void*>(first + static_cast<uintptr_t>(byte)), 0, 2);
       }
     }
   }

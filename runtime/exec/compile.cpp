@@ -73,8 +73,7 @@ void plan_drops(Plan::Program& program) {
       const auto is_same = [&](const Operand& other) {
         return other.place == Place::kSlot && other.index == step.inputs[i].index;
       };
-      if (drop_if_last(step.inputs[i]) && i < Positions::kShared &&
-          std::ranges::count_if(step.inputs, is_same) == 1) {
+      if (drop_if_last(step.inputs[i]) && i < Positions::kShared && std::ranges::count_if(step.inputs, is_same) == 1) {
         step.expiring.add(i);
       }
     }

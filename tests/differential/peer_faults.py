@@ -9,6 +9,8 @@ def is_known_fault(peer, case):
         return not all(any(votes.count((tree, target)) == 2 for tree in (0, 1)) for target in (0, 1))
     if peer == "onnxruntime":
         return False
+    if case.domain == "com.microsoft":
+        return True  # It runs any operator of the same name as a standard one.
     faults = {
         # The result has the input's type.
         "ReduceSumSquare": x.dtype.name in ("int32", "uint32"),

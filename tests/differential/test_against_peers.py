@@ -9,12 +9,13 @@ import subprocess
 import warnings
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
+import draws
+import microsoft_draws
 import numpy as np
 import onnx
 import onnx.reference
 import onnxruntime
 import pytest
-from draws import FAMILIES, Draw
 from peer_faults import is_known_fault
 
 onnxruntime.set_default_logger_severity(4)
@@ -69,9 +70,9 @@ def write_case(folder, model, feeds, outputs):
     (folder / "data.json").write_text(json.dumps({"rtol": tolerance, "atol": tolerance}))
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+@pytest.mark.parametrize("family", draws.FAMILIES + microsoft_draws.FAMILIES, ids=lambda family: family.__name__)
 def test_family(family, tmp_path, request):
-    cases = [family(Draw(seed)) for seed in range(request.config.getoption("draws"))]
+    cases = [family(draws.Draw(seed)) for seed in range(request.config.getoption("draws"))]
     worker = ProcessPoolExecutor(1)
     for seed, case in enumerate(cases):
         model, feeds = make_model(case, constant_parameters=seed % 2 == 1)

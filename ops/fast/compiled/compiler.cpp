@@ -33,8 +33,6 @@ void require_supported(bool condition) { require(condition, "programs cannot hol
 // Functions that have no span kernel.
 using Scalar = float (*)(float);
 Scalar scalar_function(const Node& node) {
-  if (node.is("Sin")) return [](float x) { return std::sin(x); };
-  if (node.is("Cos")) return [](float x) { return std::cos(x); };
   if (node.is("Log")) return [](float x) { return std::log(x); };
   if (node.is("Softplus")) return [](float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); };
   return nullptr;

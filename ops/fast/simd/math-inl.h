@@ -65,6 +65,16 @@ HWY_INLINE Vector erf(Vector x) {
                         hn::CopySign(hn::Sub(splat(1), erfc_of_magnitude(magnitude)), x));
 }
 
+/// Sine or cosine. Highway's are right only for moderate angles.
+template <bool kCosine>
+HWY_INLINE Vector circular(Vector x) {
+  if (hn::AllTrue(kFloats, hn::Lt(hn::Abs(x), splat(100)))) return kCosine ? hn::Cos(kFloats, x) : hn::Sin(kFloats, x);
+  float lanes[kLanes];
+  Whole::store(x, lanes);
+  for (float& lane : lanes) lane = kCosine ? std::cos(lane) : std::sin(lane);
+  return Whole::load(lanes);
+}
+
 HWY_INLINE Vector gelu(Vector x) {
   const Vector tail = hn::Mul(erfc_of_magnitude(hn::Mul(hn::Abs(x), splat(0.707106781F))), splat(0.5F));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));

@@ -1,11 +1,14 @@
 #include <cmath>
 #include <map>
+#include <vector>
 
 #include "ops/fast/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/fast/simd/rows.cpp"
 #include <hwy/foreach_target.h>
+// After it, like all that is compiled for each instruction set.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "ops/fast/simd/vector-inl.h"
 // After the vectors that it uses.
@@ -45,6 +48,7 @@ SpanOp span_op(std::string_view name) {
       {"And", over_span([](V a, V b) HWY_ATTR { return hn::And(a, b); })},
       {"Ceil", over_span([](V x) HWY_ATTR { return hn::Ceil(x); })},
       {"Clip", over_span([](V x, V low, V high) HWY_ATTR { return minimum(maximum(x, low), high); })},
+      {"Cos", over_span([](V x) HWY_ATTR { return circular<true>(x); })},
       {"Div", over_span([](V a, V b) HWY_ATTR { return hn::Div(a, b); })},
       {"Elu", over_span([](V x, V alpha) HWY_ATTR {
          return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(alpha, exp_minus_one(x)), x);
@@ -75,6 +79,7 @@ SpanOp span_op(std::string_view name) {
       {"Relu", over_span([](V x) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); })},
       {"Round", over_span([](V x) HWY_ATTR { return hn::Round(x); })},
       {"Sigmoid", over_span([](V x) HWY_ATTR { return sigmoid(x); })},
+      {"Sin", over_span([](V x) HWY_ATTR { return circular<false>(x); })},
       {"Softsign", over_span([](V x) HWY_ATTR { return hn::Div(x, hn::Add(hn::Abs(x), splat(1))); })},
       {"Sqrt", over_span([](V x) HWY_ATTR { return hn::Sqrt(x); })},
       {"Sub", over_span([](V a, V b) HWY_ATTR { return hn::Sub(a, b); })},
@@ -151,6 +156,36 @@ HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool cen
   });
 }
 
+HWY_FLATTEN void normalize_columns(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns,
+                                   bool centred, float epsilon) {
+  constexpr int64_t kBlock = 128;  // Rows that are summed apart, which keeps the rounding small.
+  const auto mean_of = [&](const auto& term) HWY_ATTR {
+    std::vector<float> means(static_cast<size_t>(columns));
+    for (int64_t first = 0; first < rows; first += kBlock) {
+      for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+        V sums = splat(0);
+        for (int64_t row = first; row < std::min(first + kBlock, rows); ++row)
+          sums = hn::Add(sums, term(at.load(in + row * stride + i), i, at));
+        at.store(hn::Add(at.load(means.data() + i), sums), means.data() + i);
+      });
+    }
+    for (float& mean : means) mean /= static_cast<float>(rows);
+    return means;
+  };
+  const auto means = centred ? mean_of([](V x, int64_t, auto) HWY_ATTR { return x; })
+                             : std::vector<float>(static_cast<size_t>(columns));
+  auto factors = mean_of([&](V x, int64_t i, auto at) HWY_ATTR {
+    const V deviation = hn::Sub(x, at.load(means.data() + i));
+    return hn::Mul(deviation, deviation);
+  });
+  for (float& factor : factors) factor = 1 / std::sqrt(factor + epsilon);
+  for (int64_t row = 0; row < rows; ++row, in += stride, out += stride) {
+    for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+      at.store(hn::Mul(hn::Sub(at.load(in + i), at.load(means.data() + i)), at.load(factors.data() + i)), out + i);
+    });
+  }
+}
+
 void dots(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count) {
   for (int64_t other = 0; other < other_count; ++other, others += stride) {
     V sums = splat(0);
@@ -184,6 +219,25 @@ void quantize(uint8_t* out, const float* row, int64_t count, float scale, float 
   });
 }
 
+void expand_codes(float* out, const float* codes, int64_t words, int64_t width, int bits, const float* scales,
+                  const float* zero_points) {
+  constexpr hn::RebindToSigned<Lanes> kWords;
+  const auto mask = hn::Set(kWords, (1 << bits) - 1);
+  for (int64_t column = 0; column < width; column += kLanes) {
+    const V scale = Whole::load(scales + column);
+    const V zero_point = Whole::load(zero_points + column);
+    float* next = out + column;
+    for (int64_t word = 0; word < words; ++word) {
+      const auto all = hn::BitCast(kWords, Whole::load(codes + word * width + column));
+      for (int shift = 0; shift < 32; shift += bits, next += width) {
+        Whole::store(
+            hn::Mul(hn::Sub(hn::ConvertTo(kFloats, hn::And(hn::ShiftRightSame(all, shift), mask)), zero_point), scale),
+            next);
+      }
+    }
+  }
+}
+
 HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64_t count) {
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
     const V added = hn::Mul(sigmoid(at.load(gates + i)), tanh(at.load(gates + 3 * count + i)));
@@ -196,7 +250,9 @@ HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64
 
 }  // namespace
 
-RowKernels row_kernels() { return {span_op, finish, softmax, normalize, dots, sum, range, quantize, lstm_step}; }
+RowKernels row_kernels() {
+  return {span_op, finish, softmax, normalize, normalize_columns, dots, sum, range, quantize, expand_codes, lstm_step};
+}
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -43,12 +43,18 @@ struct RowKernels {
   /// Layer or RMS normalization. `scale` and `bias` may be null.
   void (*normalize)(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
                     const float* bias);
+  /// The same without scale and bias, down each of `columns` columns whose rows are `stride` apart.
+  void (*normalize_columns)(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns, bool centred,
+                            float epsilon);
   /// out[i] = row . others[i * stride]
   void (*dots)(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count);
   float (*sum)(const float* row, int64_t count);
   /// NaN if the row holds one.
   std::pair<float, float> (*range)(const float* row, int64_t count);
   void (*quantize)(uint8_t* out, const float* row, int64_t count, float scale, float zero_point);
+  /// Each of `words` rows of 32-bit words, `width` wide, becomes 32 / bits rows of (code - zero point) * scale.
+  void (*expand_codes)(float* out, const float* codes, int64_t words, int64_t width, int bits, const float* scales,
+                       const float* zero_points);
   /// `gates` holds input, output, forget and cell, each `count` long.
   void (*lstm_step)(float* hidden, float* cell, const float* gates, int64_t count);
 };

@@ -119,6 +119,16 @@ TEST_CASE("Spelled-out activations and normalizations are recognized", "[fast]")
                {"fused Normalize"}, x);
 }
 
+TEST_CASE("A signal is normalized over time with its channels innermost", "[fast]") {
+  at::manual_seed(10);
+  const Model model =
+      model_of(R"(g (float[N,C,T] x) => (y) <float tiny = {1e-5}> { m = ReduceMean <axes = [2]> (x)  d = Sub (x, m)
+    q = Mul (d, d)  s = ReduceMean <axes = [2]> (q)  e = Add (s, tiny)  r = Sqrt (e)  y = Div (d, r) })",
+               17);
+  CHECK(fast_operators(model) == Names{"fused Normalize"});
+  check_plans_agree(model, {(noise({2, 300, 83}) + 3).transpose(1, 2)});
+}
+
 TEST_CASE("Attention is fused, and a row masked whole is NaN as written", "[fast]") {
   at::manual_seed(5);
   const auto [queries, keys, size] =
@@ -171,16 +181,17 @@ TEST_CASE("Recurrent cells agree in each direction and batch size", "[fast]") {
 }
 
 TEST_CASE("Vector functions are accurate over the whole range of float", "[fast]") {
-  const std::string op =
-      GENERATE("Exp", "Tanh", "Sigmoid", "Erf", "Gelu", "Elu", "Sqrt", "Softsign", "HardSwish", "Relu", "Round");
+  const std::string op = GENERATE("Exp", "Tanh", "Sigmoid", "Erf", "Gelu", "Elu", "Sqrt", "Softsign", "HardSwish",
+                                  "Relu", "Round", "Sin", "Cos");
   CAPTURE(op);
   const Tensor magnitudes =
       at::cat({at::logspace(-30, 30, 4001), at::linspace(0, 100, 20001), floats(R"(["inf","nan"])").tensor()});
   const Values x{at::cat({magnitudes, -magnitudes})};
   const Model model = node_model(op, 22, x);
   const Tensor exact = run(Session(model, {.plan = PlanKind::kPlain, .precision = Precision::kFloat64}), x)[0].tensor();
-  // Far in Gelu's tail, the rounding of x squared is magnified.
-  check_equal(run(Session(model), x), {exact.to(at::kFloat)}, {1e-6, op == "Gelu" || op == "HardSwish" ? 3e-7 : 1e-37});
+  // Near a zero other than x = 0, and far in Gelu's tail, only the absolute error is small.
+  check_equal(run(Session(model), x), {exact.to(at::kFloat)},
+              {1e-6, op == "Gelu" || op == "HardSwish" || op == "Sin" || op == "Cos" ? 3e-7 : 1e-37});
 }
 
 TEST_CASE("A loop body with branches, reductions and indexing compiles to one kernel", "[fast]") {

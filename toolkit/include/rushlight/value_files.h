@@ -21,7 +21,7 @@ void save_npz(const std::filesystem::path& path, const std::vector<Constant>& va
 
 /// A JSON literal as the declared type: nested lists for a tensor, a list for a sequence, an object for a map.
 Value parse_literal(std::string_view literal, const Type& declared);
-/// A .npy or .pb file, or a .json file that holds a literal.
+/// A .npy or .pb file, a .json file that holds a literal, text with a string on each line, or an image.
 Value load_value(const std::filesystem::path& path, const Type& declared);
 
 /// Converts a tensor to another element type. Throws if an integer type cannot hold one of the numbers.

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ops/common.h"
+
+namespace rushlight::ops::microsoft {
+
+/// The attributes of MatMulNBits: [columns, depth] weights of a few bits, with a scale for each block of a column.
+struct BlockwiseMatrix {
+  int64_t depth;
+  int64_t columns;
+  int64_t bits;
+  int64_t block_size;
+  int64_t blocks;
+
+  explicit BlockwiseMatrix(const Node& node);
+
+  /// [columns, bytes]: each column's codes, low bits first, padded to whole blocks.
+  Tensor codes(const Tensor& packed) const;
+  /// [columns, blocks] of each.
+  Tensor scales(const Tensor& given) const;
+  Tensor zero_points(const OptionalTensor& given) const;
+};
+
+}  // namespace rushlight::ops::microsoft

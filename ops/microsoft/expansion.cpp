@@ -1,0 +1,79 @@
+#include "ops/microsoft/expansion.h"
+
+#include "rushlight/plan.h"
+#include "rushlight/schema.h"
+
+namespace rushlight::ops::microsoft {
+namespace {
+
+constexpr int64_t kOpset = 24;
+
+Kernel expanded_kernel(const Node& node, const Target& target, void (*expand)(Expansion&)) {
+  // The inputs get names of their own, so that no name of the model can meet one of the expansion's.
+  Node renamed = node;
+  Graph graph;
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    graph.inputs.push_back({renamed.inputs[i] = node.has_input(i) ? text("input {}", i) : ""});
+  for (size_t i = 0; i < node.outputs.size(); ++i)
+    graph.outputs.push_back({renamed.outputs[i] = node.has_output(i) ? text("output {}", i) : ""});
+  Expansion expansion(renamed, [count = 0]() mutable { return text("step {}", count++); });
+  expand(expansion);
+  graph.nodes = std::move(expansion.patch.nodes);
+  graph.initializers = std::move(expansion.patch.constants);
+  return [plan = Plan(std::move(graph), target)](Call& call) {
+    std::vector<Value> inputs;
+    for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(call.input(i));
+    std::vector<Value> outputs = plan.run(std::move(inputs), call.context());
+    for (size_t i = 0; i < outputs.size(); ++i) call.set(i, std::move(outputs[i]));
+  };
+}
+
+}  // namespace
+
+Names Expansion::apply(const std::string& op, Names inputs, Attributes attributes, size_t outputs) {
+  const size_t colon = op.find(':');
+  Node added{.op_type = op.substr(colon + 1),
+             .inputs = std::move(inputs),
+             .attributes = std::move(attributes),
+             .name = node.name,
+             .opset = kOpset};
+  if (colon != std::string::npos) std::tie(added.domain, added.opset) = std::pair(op.substr(0, colon), 1);
+  if (const Schema* schema = find_schema(added)) {
+    added.attributes.insert(schema->defaults.begin(), schema->defaults.end());
+    for (size_t i = 0; i < schema->inputs.size(); ++i)
+      require(schema->inputs[i].optional || added.has_input(i), "a required input is missing");
+  }
+  for (size_t i = 0; i < outputs; ++i) added.outputs.push_back(fresh_name_());
+  return patch.nodes.emplace_back(std::move(added)).outputs;
+}
+
+std::string Expansion::constant(Value value) {
+  return patch.constants.emplace_back(fresh_name_(), std::move(value)).name;
+}
+
+Attributes Expansion::attributes(std::initializer_list<std::string> keys) const {
+  Attributes found;
+  for (const std::string& key : keys) {
+    if (node.attributes.contains(key)) found[key] = node.attributes.at(key);
+  }
+  return found;
+}
+
+void Expansion::output(size_t index, const std::string& value) {
+  if (!node.has_output(index)) return;
+  apply("Identity", {value}, {}, 0);
+  patch.nodes.back().outputs = {node.outputs[index]};
+}
+
+void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansion&)) {
+  ops.add(kDomain + name, 1,
+          [expand](const Node& node, const Target& target) { return expanded_kernel(node, target, expand); });
+  ops.add(
+      Rule{"expand_" + name, Stage::kSimplify, {kDomain + name}, [expand](const Node& node, const GraphView& graph) {
+             Expansion expansion(node, [&] { return graph.fresh_name(node.outputs[0]); });
+             expand(expansion);
+             return std::optional(std::move(expansion.patch));
+           }});
+}
+
+}  // namespace rushlight::ops::microsoft
