@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime_extensions
 
 Run = Callable[[dict[str, Any]], list[Any]]
 WARM_UP_SHARE = 0.1
@@ -19,6 +20,8 @@ def load_onnxruntime(library: Any, model: Path, threads: int) -> Run:
     options = library.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    if "tokenizer" in model.name:
+        options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
     session = library.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: session.run(names, feeds)
@@ -55,7 +58,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     library = importlib.import_module(arguments.runtime)
-    feeds = dict(np.load(arguments.load_inputs))
+    arrays = np.load(arguments.load_inputs).items()
+    feeds = {name: array.astype(object) if array.dtype.kind == "U" else array for name, array in arrays}
     start = time.perf_counter()
     run = LOADERS[arguments.runtime](library, arguments.model, arguments.threads)
     outputs = run(feeds)

@@ -16,6 +16,8 @@ from skl2onnx import to_onnx
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from torch import Tensor, nn
 
+from models.text_models import sentences, tokenizer_model
+
 Feeds = dict[str, NDArray[Any]]
 # Writes the model to a path, and returns inputs for it.
 Workload = Callable[[Path], Feeds]
@@ -243,6 +245,14 @@ def mlp(path: Path) -> Feeds:
     return export(network, {"x": torch.randn(1, 32)}, path)
 
 
+def tokenizer(op: str, strings: int, sentences_each: int) -> Workload:
+    def make(path: Path) -> Feeds:
+        onnx.save(tokenizer_model(op), path)
+        return {"text": np.array(["".join(sentences(sentences_each, seed + 1)) for seed in range(strings)])}
+
+    return make
+
+
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
 SQUARE = (64, 64)
 IMAGE = (1, 3, 1080, 1920)
@@ -280,6 +290,8 @@ OTHERS: dict[str, Workload] = {
     "boosted_trees": trees(
         GradientBoostingRegressor(n_estimators=200, max_depth=5, max_features=4, random_state=0), None
     ),
+    "gpt2_tokenizer": tokenizer("GPT2Tokenizer", strings=100, sentences_each=10),
+    "bert_tokenizer": tokenizer("BertTokenizer", strings=1, sentences_each=30),
 }
 
 

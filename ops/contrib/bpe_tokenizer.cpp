@@ -26,17 +26,34 @@ Kind kind_of(char32_t character) {
 
 size_t utf8_size(char32_t character) { return 1 + (character >= 0x80) + (character >= 0x800) + (character >= 0x10000); }
 
-// How many characters the first word has. CLIP takes digits one at a time.
-size_t word_length(std::u32string_view rest, bool single_digits) {
+// How many characters the first word has.
+size_t word_length(std::u32string_view rest) {
   for (const std::u32string_view ending : {U"'s", U"'t", U"'m", U"'d", U"'re", U"'ve", U"'ll"}) {
     if (rest[0] == U'\'' && rest.starts_with(ending)) return ending.size();
   }
   const size_t first = rest[0] == U' ' && rest.size() > 1 && kind_of(rest[1]) != Kind::kBlank ? 1 : 0;
   const Kind kind = kind_of(rest[first]);
   size_t length = first + 1;
-  while (length < rest.size() && kind_of(rest[length]) == kind && !(single_digits && kind == Kind::kNumber)) ++length;
+  while (length < rest.size() && kind_of(rest[length]) == kind) ++length;
   // The last of several blanks goes with the word after them.
   return kind == Kind::kBlank && length > 1 && length < rest.size() ? length - 1 : length;
+}
+
+// In lower case, with the first of each run of blanks, but none at either end and no line break.
+std::string cleaned_for_clip(std::string_view given) {
+  const auto is_blank = [](char32_t c) { return kind_of(c) == Kind::kBlank || (c >= 0x1C && c <= 0x1F) || c == 0x85; };
+  std::string cleaned;
+  char32_t pending = 0;
+  for (const char32_t character : decode_utf8(given)) {
+    if (is_blank(character)) {
+      if (pending == 0) pending = character;
+      continue;
+    }
+    if (pending != 0 && pending != U'\n' && pending != U'\r' && !cleaned.empty()) append_utf8(cleaned, pending);
+    pending = 0;
+    append_utf8(cleaned, character);
+  }
+  return change_case(cleaned, false);
 }
 
 class BpeTokenizer {
@@ -103,7 +120,7 @@ class BpeTokenizer {
   static constexpr const char* kEndOfText = "<|endoftext|>";
 
   std::vector<Token> tokenize(const std::string& given, bool adds_markers) const {
-    const std::string lowered = is_clip_ ? change_case(given, false) : "";
+    const std::string lowered = is_clip_ ? cleaned_for_clip(given) : "";
     const std::string_view whole = is_clip_ ? lowered : given;
     const bool wraps = wrapping_ && adds_markers;
     std::vector<Token> tokens;
@@ -127,14 +144,15 @@ class BpeTokenizer {
   void encode_words(std::string_view bytes, int64_t offset, std::vector<Token>& tokens) const {
     const std::u32string characters = decode_utf8(bytes);
     for (std::u32string_view rest = characters; !rest.empty();) {
-      // CLIP's words have no blanks.
-      const bool is_dropped = is_clip_ && kind_of(rest[0]) == Kind::kBlank;
-      const size_t length = is_dropped ? 1 : word_length(rest, is_clip_);
+      const size_t length = word_length(rest);
       size_t size = 0;
       for (const char32_t character : rest.substr(0, length)) size += utf8_size(character);
+      // A word's leading space is no part of its offsets, and for CLIP no part of the word.
+      const size_t skipped = is_clip_ && bytes[0] == ' ' ? 1 : 0;
       const size_t first = tokens.size();
-      if (!is_dropped) pairs_->encode(bytes.substr(0, size), offset, tokens);
-      if (!is_dropped && bytes[0] == ' ') ++tokens[first].begin;
+      if (size > skipped)
+        pairs_->encode(bytes.substr(skipped, size - skipped), offset + static_cast<int64_t>(skipped), tokens);
+      if (!is_clip_ && bytes[0] == ' ') ++tokens[first].begin;
       rest.remove_prefix(length);
       bytes.remove_prefix(size);
       offset += static_cast<int64_t>(size);

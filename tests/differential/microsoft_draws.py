@@ -59,7 +59,7 @@ def group_query_attention(d):
     inputs += [d.tensor([9, 8]), d.tensor([9, 8]), None, None, d.pick(None, d.tensor([4]))]
     attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": d.flag(), "rotary_interleaved": d.flag()}
     attributes |= {"local_window_size": d.pick(-1, 2), "softcap": d.pick(0.0, 2.0), "smooth_softmax": d.flag()}
-    return case("GroupQueryAttention", inputs, attributes)
+    return case("GroupQueryAttention", inputs, attributes, 3)
 
 
 def microsoft_quantized(d):
@@ -76,7 +76,8 @@ def microsoft_quantized(d):
     return d.pick(
         case(d.pick("QLinearAdd", "QLinearMul"), a + b + y),
         case(d.pick("QLinearSigmoid", "QLinearLeakyRelu"), a + y),
-        case("QLinearSoftmax", a + y, {"opset": 13, "axis": 1}),
+        # ONNX Runtime cuts the reciprocal of this scale to an integer.
+        case("QLinearSoftmax", [*a, np.array(1 / 256, np.float32), y[1]], {"opset": 13, "axis": 1}),
         case("QLinearAveragePool", image + y, pool),
         case("QLinearGlobalAveragePool", image + y, {"channels_last": d.flag()}),
         case("QLinearWhere", [d.tensor([2, 6], "bool"), *a, *b, *y]),

@@ -22,9 +22,6 @@ def test_tokenizer(op, tmp_path, request):
     options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
     peer = onnxruntime.InferenceSession(model.SerializeToString(), options)
     strings = sentences(STRINGS, seed=1)
-    if op == "CLIPTokenizer":
-        # The library deletes a line break, and so joins two words, where CLIP's own tokenizer sees a blank.
-        strings = [" ".join(string.split()) for string in strings]
     batch = 2 if "Bert" in op else 500
     onnx.save(model, tmp_path / "model.onnx")
     for first in range(0, STRINGS, batch):
