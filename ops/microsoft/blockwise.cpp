@@ -42,6 +42,26 @@ Kernel matmul_nbits(const Node& node) {
   };
 }
 
+// The four-bit formats of bitsandbytes: each code picks one of 16 levels, which a block's largest magnitude scales.
+Kernel matmul_bnb4(const Node& node) {
+  static const Doubles kFloat4{0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25};
+  static const Doubles kNormalQuantiles{
+      -1,        -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0,
+      0.0795803, 0.1609302,  0.2461123,   0.33791524,  0.44070983,  0.562617,    0.72295684,  1};
+  const Tensor levels = node.flag("quant_type") ? double_tensor(kNormalQuantiles)
+                                                : at::cat({double_tensor(kFloat4), -double_tensor(kFloat4)});
+  const Ints shape{node.attr<int64_t>("N"), node.attr<int64_t>("K")};
+  return
+      [=, count = element_count(shape), block_size = node.attr<int64_t>("block_size"),
+       transposes = node.attr<int64_t>("transB", 1) != 0](const Tensor& a, const Tensor& b, const Tensor& magnitudes) {
+        const Tensor codes =
+            unpack(b.reshape({-1, 1}), 4).flip(1).flatten().narrow(0, 0, count);  // The high half comes first.
+        const Tensor values = levels.to(a.options()).take(codes.to(at::kLong));
+        const Tensor weights = (values * spread_parameter(magnitudes, values, 0, block_size)).view(shape);
+        return ops::matmul(a, transposes ? weights.t() : weights);
+      };
+}
+
 // Only what is gathered is unpacked.
 Kernel gather_block_quantized(const Node& node) {
   return [bits = bits_of(node), block_size = node.attr<int64_t>("block_size", 128),
@@ -107,6 +127,7 @@ Tensor BlockwiseMatrix::zero_points(const OptionalTensor& given) const {
 
 void add_microsoft_blockwise_ops(Registry& ops) {
   add_kernel(ops, kDomain + "GatherBlockQuantized", gather_block_quantized, 2);
+  add_kernel(ops, kDomain + "MatMulBnb4", matmul_bnb4).carry(Carry::kHalfAsFloat);
   add_kernel(ops, kDomain + "MatMulNBits", matmul_nbits).carry(Carry::kHalfAsFloat);
 }
 

@@ -25,15 +25,24 @@ std::string standard_name(const Node& node) { return node.op_type.substr(std::st
 
 void qlinear_binary(Expansion& x) { output_quantized(x, x(standard_name(x.node), {real(x, 0), real(x, 3)}), 6); }
 
+// With "channels_last", an operator's images have their channels at the end.
+std::string moved(Expansion& x, const std::string& image, int64_t from, int64_t to) {
+  if (!x.node.flag("channels_last") && x.node.op_type != "NhwcMaxPool") return image;
+  return x("rushlight:MoveAxis", {image}, {{"from", integer(from)}, {"to", integer(to)}});
+}
+
 void qlinear_unary(Expansion& x) {
-  const auto moved = [&](const std::string& image, int64_t from, int64_t to) {
-    return x.node.flag("channels_last")
-               ? x("rushlight:MoveAxis", {image}, {{"from", integer(from)}, {"to", integer(to)}})
-               : image;
-  };
   const Attributes attributes =
       x.attributes({"alpha", "auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
-  output_quantized(x, moved(x(standard_name(x.node), {moved(real(x, 0), -1, 1)}, attributes), 1, -1), 3);
+  output_quantized(x, moved(x, x(standard_name(x.node), {moved(x, real(x, 0), -1, 1)}, attributes), 1, -1), 3);
+}
+
+// QLinearConv and NhwcMaxPool, and the quantizer's own spelling of two standard operators.
+void as_standard(Expansion& x) {
+  Names inputs = x.node.inputs;
+  inputs.at(0) = moved(x, inputs.at(0), -1, 1);
+  x.output(0,
+           moved(x, x(x.node.op_type == "NhwcMaxPool" ? "MaxPool" : x.node.op_type, inputs, x.node.attributes), 1, -1));
 }
 
 void qlinear_softmax(Expansion& x) {
@@ -114,16 +123,14 @@ Kernel move_axis(const Node& node) {
   };
 }
 
-void same_as_standard(Expansion& x) { x.output(0, x(x.node.op_type, x.node.inputs, x.node.attributes)); }
-
 }  // namespace
 
 void add_microsoft_quantized_ops(Registry& ops) {
   for (const char* name : {"QLinearAdd", "QLinearMul"}) add_expanded(ops, name, qlinear_binary);
   for (const char* name : {"QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearSigmoid"})
     add_expanded(ops, name, qlinear_unary);
-  // The quantizer uses these for types that the standard's lacked.
-  for (const char* name : {"DequantizeLinear", "QuantizeLinear"}) add_expanded(ops, name, same_as_standard);
+  for (const char* name : {"DequantizeLinear", "NhwcMaxPool", "QLinearConv", "QuantizeLinear"})
+    add_expanded(ops, name, as_standard);
   add_expanded(ops, "DynamicQuantizeLSTM", dynamic_quantize_lstm);
   add_expanded(ops, "DynamicQuantizeMatMul", dynamic_quantize_matmul);
   add_expanded(ops, "MatMulIntegerToFloat", matmul_integer_to_float);

@@ -80,6 +80,8 @@ def microsoft_quantized(d):
         case("QLinearSoftmax", [*a, np.array(1 / 256, np.float32), y[1]], {"opset": 13, "axis": 1}),
         case("QLinearAveragePool", image + y, pool),
         case("QLinearGlobalAveragePool", image + y, {"channels_last": d.flag()}),
+        case("NhwcMaxPool", image[:1], {"kernel_shape": [2, 2]}),
+        case("QLinearConv", image + quantized([2, 4, 2, 2]) + y, {"channels_last": 1}),
         case("QLinearWhere", [d.tensor([2, 6], "bool"), *a, *b, *y]),
         case("QGemm", [*left, *right, ids(d, [4], 9), *d.pick([], quantized([], "uint8")[1:])], {"alpha": 0.7}),
         case("DynamicQuantizeMatMul", [d.tensor([3, 6]), *right, d.tensor([4])]),
@@ -98,6 +100,9 @@ def blockwise(d):
     scales = d.tensor([columns, blocks]) / 2**bits / 4
     zero_points = d.pick(None, codes(columns, -(-blocks * bits // 8)))
     attributes = {"bits": bits, "block_size": block}
+    if d.int(0, 4) == 0:
+        inputs = [d.tensor([2, 48]), codes(columns * 24), d.tensor([-(-columns * 48 // block)])]
+        return case("MatMulBnb4", inputs, {"K": 48, "N": columns, "block_size": block, "quant_type": d.flag()})
     if d.flag():
         data = codes(columns, blocks * block * bits // 8)
         return case("GatherBlockQuantized", [data, ids(d, [2, 3], columns), scales, zero_points], attributes)
