@@ -10,31 +10,41 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime_extensions
 
 Run = Callable[[dict[str, Any]], list[Any]]
+Load = Callable[[Path], Run]
 WARM_UP_SHARE = 0.1
 
 
-def load_onnxruntime(library: Any, model: Path, threads: int) -> Run:
+def set_up_onnxruntime(threads: int) -> Load:
+    library = importlib.import_module("onnxruntime")
     options = library.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    if "tokenizer" in model.name:
-        options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
-    session = library.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda feeds: session.run(names, feeds)
+    options.register_custom_ops_library(importlib.import_module("onnxruntime_extensions").get_library_path())
+
+    def load(model: Path) -> Run:
+        session = library.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        names = [output.name for output in session.get_outputs()]
+        return lambda feeds: session.run(names, feeds)
+
+    return load
 
 
-def load_openvino(library: Any, model: Path, threads: int) -> Run:
+def set_up_openvino(threads: int) -> Load:
+    library = importlib.import_module("openvino")
     # Left to itself, OpenVINO computes in bfloat16 where the processor has it.
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = library.Core().compile_model(model, "CPU", settings).create_infer_request()
-    return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
+
+    def load(model: Path) -> Run:
+        request = library.Core().compile_model(model, "CPU", settings).create_infer_request()
+        return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
+
+    return load
 
 
-LOADERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
+# Setting up is not timed, as starting rushlight's process is not.
+RUNTIMES = {"onnxruntime": set_up_onnxruntime, "openvino": set_up_openvino}
 
 
 def time_runs(run: Run, feeds: dict[str, Any], seconds: float) -> list[float]:
@@ -49,7 +59,7 @@ def time_runs(run: Run, feeds: dict[str, Any], seconds: float) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runtime", choices=LOADERS)
+    parser.add_argument("runtime", choices=RUNTIMES)
     parser.add_argument("model", type=Path)
     parser.add_argument("--load-inputs", type=Path, required=True)
     parser.add_argument("--save-outputs", type=Path)
@@ -57,11 +67,11 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2)
     arguments = parser.parse_args()
 
-    library = importlib.import_module(arguments.runtime)
+    load = RUNTIMES[arguments.runtime](arguments.threads)
     arrays = np.load(arguments.load_inputs).items()
     feeds = {name: array.astype(object) if array.dtype.kind == "U" else array for name, array in arrays}
     start = time.perf_counter()
-    run = LOADERS[arguments.runtime](library, arguments.model, arguments.threads)
+    run = load(arguments.model)
     outputs = run(feeds)
     first_result = 1000 * (time.perf_counter() - start)
     if arguments.save_outputs:
