@@ -33,7 +33,7 @@ def byte_pair_tables(word_end: str) -> dict[str, Any]:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    options = {"special_tokens": SPECIAL, "initial_alphabet": alphabet, "end_of_word_suffix": word_end}
+    options: dict[str, Any] = {"special_tokens": SPECIAL, "initial_alphabet": alphabet, "end_of_word_suffix": word_end}
     tokenizer.train_from_iterator(
         sentences(3000, 0), trainers.BpeTrainer(vocab_size=8000, show_progress=False, **options)
     )
