@@ -16,7 +16,7 @@ Value parse_lines(std::string_view content, const Type& declared) {
     content.remove_prefix(std::min(line.size() + 1, content.size()));
     if (line.ends_with('\r')) line.remove_suffix(1);
     const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(line.data());
-    require(utf8proc_decompose(bytes, std::ssize(line), nullptr, 0, {}) >= 0, "line {} is not valid UTF-8",
+    require(utf8proc_decompose(bytes, std::ssize(line), nullptr, 0, UTF8PROC_STABLE) >= 0, "line {} is not valid UTF-8",
             lines.items.size() + 1);
     lines.items.emplace_back(line);
   }

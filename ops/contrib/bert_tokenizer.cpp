@@ -104,7 +104,10 @@ class WordPieces {
       characters = 0;
     };
     for (char32_t c : decode_utf8(given)) {
-      if (splits_ && strips_accents_ && is_in(c = without_accent(c), {{0x300, 0x36F}})) continue;
+      if (splits_ && strips_accents_) {
+        if (is_in(c, {{0x300, 0x36F}})) continue;
+        c = without_accent(c);
+      }
       if (splits_ && lowers_ && is_capital(c)) c += 0x20;
       const bool is_plain = (c >= 'a' && c <= 'z') || !splits_;
       const bool stands_alone = !is_plain && (is_punctuation(c) || (splits_chinese_ && is_chinese(c)));
