@@ -3,13 +3,14 @@
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := .env/bin
-PEER_PYTHON := .peers/bin/python
+PEER_PYTHON := PYTHONPATH="$(CURDIR)/build/python" .peers/bin/python
+FUZZ_SECONDS ?= 1200
 PROGRAM := build/bin/rushlight
 # The environment's GCC searches this folder by itself; clang must be told.
 CLANG_FLAGS := -fPIC -fopenmp -pthread -idirafter"$(CURDIR)/.env/include"
-CXX_FILES = $(shell find runtime ops toolkit cli tests cmake -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find runtime ops toolkit cli python examples fuzz tests cmake -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test differential bench lint format docs clean
+.PHONY: build all demo test peer-test bench package package-test cuda-archive sanitize fuzz lint format docs clean
 
 build: build/build.ninja
 	$(BIN)/cmake --build --preset default --parallel $(JOBS)
@@ -18,23 +19,61 @@ demo: build
 	@echo "Which iris has sepals of 5.1 by 3.5 cm and petals of 1.4 by 0.2 cm?"
 	$(PROGRAM) run models/iris.onnx -i 'flowers=[[5.1,3.5,1.4,0.2]]'
 
-test: build/build.ninja
+all: build/build.ninja
 	$(BIN)/cmake --build --preset all --parallel $(JOBS)
+
+test: all
 	$(BIN)/ctest --preset default
 
-# ARGS="--draws 2000" makes a long run.
-differential: build .peers/.ready
-	$(PEER_PYTHON) -m pytest -q tests/differential $(ARGS)
+# The tests that need other runtimes: of the Python module, and differential ones. ARGS="--draws 2000" makes a long run.
+peer-test: all .peers/.ready
+	$(PEER_PYTHON) -m pytest -q tests $(ARGS)
 
 # ARGS="resnet50 bert" chooses workloads; ARGS=--help lists the options.
-bench: build .peers/.ready
+bench: all .peers/.ready
 	$(PEER_PYTHON) -m bench.run $(ARGS)
+
+# MKL loads the kernels for the processor at run time.
+package: all
+	rm -rf build/rushlight
+	$(BIN)/cmake --install build --prefix build/rushlight --strip > /dev/null
+	$(BIN)/python packaging/bundle.py build/rushlight build/rushlight.tar.gz \
+		--also 'libmkl_def.so.*' 'libmkl_avx*.so.*' 'libmkl_mc3.so.*' 'libmkl_vml_*.so.*'
+
+# Uses each form of the package from outside the checkout. It builds the last commit three times.
+package-test: package
+	packaging/check_packages.sh archive find_package fetch_content wheel pip_git
+
+CASES = $(shell $(BIN)/python -c "import onnx; print(onnx.__path__[0])")/backend/test/data
+cuda-archive: .env/.ready .torch/.ready
+	$(BIN)/cmake --preset cuda
+	$(BIN)/cmake --build --preset cuda --parallel $(JOBS)
+	rm -rf build/rushlight-cuda
+	$(BIN)/cmake --install build/cuda --prefix build/rushlight-cuda --strip > /dev/null
+	mkdir build/rushlight-cuda/cases build/rushlight-cuda/models
+	cp -r $(addprefix $(CASES)/,node simple pytorch-converted pytorch-operator) build/rushlight-cuda/cases
+	rm -r build/rushlight-cuda/cases/node/test_image_decoder_*
+	cp models/networks.py build/rushlight-cuda/models
+	cp packaging/check_cuda.py build/rushlight-cuda
+	$(BIN)/python packaging/bundle.py build/rushlight-cuda build/rushlight-cuda.tar.xz
+
+build/sanitize/build.ninja: .env/.ready
+	$(BIN)/cmake --preset sanitize
+	touch $@
+
+sanitize: build/sanitize/build.ninja
+	$(BIN)/cmake --build --preset sanitize --parallel $(JOBS)
+	$(BIN)/ctest --preset sanitize
+
+fuzz: build/sanitize/build.ninja all
+	$(BIN)/cmake --build --preset sanitize --parallel $(JOBS) --target fuzz_model fuzz_values
+	fuzz/run.sh $(FUZZ_SECONDS)
 
 lint: .env/.ready .peers/.ready
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/mypy --python-executable $(PEER_PYTHON)
+	$(BIN)/mypy --python-executable .peers/bin/python
 	$(BIN)/cmake --preset lint --log-level ERROR
 	$(BIN)/clang-22 -x c++-header -std=c++20 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
 		cmake/pch.h -o build/lint/pch
@@ -59,7 +98,8 @@ build/build.ninja: .env/.ready
 
 .env/.ready: environment.yml
 .peers/.ready: bench/environment.yml
-.env/.ready .peers/.ready:
+.torch/.ready: packaging/environment.yml
+.env/.ready .peers/.ready .torch/.ready:
 	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda first." >&2; exit 1; }
 	rm -rf $(@D)
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/$(@D)" --file $<

@@ -18,17 +18,23 @@ dependencies:
   - spdlog
   - indicators
   - catch2>=3
+  - pybind11
   # Tools
   - cxx-compiler
   - cmake
   - ninja
   - ccache
   - pkg-config
+  - patchelf
   - clang-tools=22
   - clang-22 # The built-in headers that clang-tidy needs.
+  - clangxx=22 # With the next, for the sanitizers and the fuzzers.
+  - compiler-rt=22
   - ruff
   - mypy
-  # Python: the model scripts and the ONNX conformance suite
+  # Python: the module, the model scripts and the ONNX conformance suite
   - python=3.11
+  - pip
+  - scikit-build-core
   - onnx=1.22
   - pytorch=2.13.0=cpu_mkl*

@@ -14,7 +14,10 @@ dependencies:
       - onnxruntime-extensions
       - onnxscript
       - openvino
+      - playwright
+      - polygraphy
       - pytest
+      - ray
       - scikit-learn
       - skl2onnx
       - timm

@@ -3,6 +3,7 @@
 
 #include "cli/arguments.h"
 #include "cli/terminal.h"
+#include "rushlight/device.h"
 #include "rushlight/files.h"
 
 namespace rushlight::cli {
@@ -22,15 +23,6 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-double time_run(const Session& session, const Feeds& feeds) {
-  const Stopwatch watch;
-  for (const Value& result : session.run(feeds)) {
-    // A device works behind the host's back until something is read from it.
-    if (result.is_tensor() && !result.tensor().is_cpu()) result.tensor().flatten().slice(0, 0, 1).cpu();
-  }
-  return watch.milliseconds();
-}
-
 // getrusage would count the memory of the process that started this one.
 double peak_resident_megabytes() {
   constexpr std::string_view kKey = "VmHWM:";
@@ -42,19 +34,27 @@ double peak_resident_megabytes() {
 
 ExitStatus bench_command(const Arguments& arguments) {
   const Stopwatch loading;
-  const Session session(arguments.model, arguments.session);
+  const Session session(MappedModel(arguments.model).model, arguments.session);
   const double load = loading.milliseconds();
-  const Feeds feeds = gather_inputs(arguments.inputs, session);
-  const double first_result = load + time_run(session, feeds);
+  Feeds feeds = gather_inputs(arguments.inputs, session);
+  for (auto& [name, value] : feeds) value = move_to(session.device(), value);
+  const RunOptions options{.stop = arguments.stop};
+  const auto time_run = [&] {
+    const Stopwatch watch;
+    session.run(feeds, options);
+    synchronize(session.device());
+    return watch.milliseconds();
+  };
+  const double first_result = load + time_run();
 
   const double budget = arguments.seconds * 1000;
   std::vector<double> times;
   {
     Progress progress("timing");
-    for (const Stopwatch warming; warming.milliseconds() < budget * kWarmUpShare;) time_run(session, feeds);
+    for (const Stopwatch warming; warming.milliseconds() < budget * kWarmUpShare;) time_run();
     for (const Stopwatch timing;
          times.size() < kLeastRuns || (timing.milliseconds() < budget && times.size() < kMostRuns);) {
-      times.push_back(time_run(session, feeds));
+      times.push_back(time_run());
       progress.set_fraction(timing.milliseconds() / budget);
     }
   }

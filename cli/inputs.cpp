@@ -52,6 +52,11 @@ std::pair<std::string, Value> split_list(const std::string& argument, ElementTyp
   return {has_name ? argument.substr(0, colon) : "", list};
 }
 
+Feeds load_bundle(const fs::path& path, const Session& session) {
+  if (fs::is_directory(path)) return load_input_folder(path, session);
+  return path.extension() == ".json" ? load_polygraphy(path) : load_npz(path);
+}
+
 RandomInputs random_options(const InputArguments& arguments) {
   RandomInputs options{.seed = arguments.seed};
   for (const std::string& argument : arguments.shapes) {
@@ -70,10 +75,7 @@ RandomInputs random_options(const InputArguments& arguments) {
 }  // namespace
 
 Feeds gather_inputs(const InputArguments& arguments, const Session& session) {
-  Feeds feeds;
-  if (!arguments.bundle.empty())
-    feeds =
-        fs::is_directory(arguments.bundle) ? load_input_folder(arguments.bundle, session) : load_npz(arguments.bundle);
+  Feeds feeds = arguments.bundle.empty() ? Feeds{} : load_bundle(arguments.bundle, session);
   for (const std::string& assignment : arguments.assignments) {
     const auto assigned = split_assignment(assignment, session);
     const ValueInfo& input = assigned.first;

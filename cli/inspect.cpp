@@ -75,8 +75,10 @@ Json survey(Model model, const Arguments& arguments) {
               {"weights", census.weights},
               {"weight_bytes", (census.weight_bits + 7) / 8},
               {"operators", census.operators},
-              {"unsupported", unsupported_operators(model)}};
+              {"unsupported", unsupported_operators(model, *arguments.session.registry)}};
   for (const auto& [domain, version] : model.opsets) report["opsets"][domain.empty() ? "ai.onnx" : domain] = version;
+  if (!arguments.session.device.is_cpu() && report["unsupported"].empty())
+    report["on_host"] = host_nodes(model, *arguments.session.registry);
   if (arguments.shows_plan && report["unsupported"].empty()) {
     const Session session(std::move(model), arguments.session);
     report["plan"] = Json::array();
@@ -115,6 +117,11 @@ void print_report(const Json& report) {
   for (const auto& [count, op] : by_count) print_line(text("  {:>5} {}", count, op));
   print_line(report["unsupported"].empty() ? "every operator is supported" : "unsupported");
   for (const Json& line : report["unsupported"]) print_line("  " + str(line));
+  if (report.contains("on_host")) {
+    print_line(report["on_host"].empty() ? "only shape arithmetic is known to run on the host"
+                                         : "on the host, besides shape arithmetic");
+    for (const Json& line : report["on_host"]) print_line("  " + str(line));
+  }
   if (!report.contains("plan")) return;
   print_line(text("plan of {} steps", report["plan"].size()));
   print_steps(report["plan"], 1);

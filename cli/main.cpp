@@ -6,6 +6,8 @@
 
 #include "cli/arguments.h"
 #include "cli/terminal.h"
+#include "cli/watchdog.h"
+#include "rushlight/memory.h"
 
 namespace rushlight::cli {
 namespace {
@@ -23,6 +25,13 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Enum& value,
     value = table.at(name);
   };
   return command.add_option_function<std::string>(flag, assign, help)->check(CLI::IsMember(names))->type_name("");
+}
+
+// CLI11 would read a value in brackets as a list of values, so these are taken as they stand.
+CLI::Option* add_list(CLI::App& command, const std::string& flag, Names& values, const std::string& type,
+                      const std::string& help) {
+  constexpr int kMostItems = 1 << 20;
+  return command.add_option(flag, values, help)->type_name(type)->expected(1, kMostItems)->allow_extra_args(false);
 }
 
 class CommandLine {
@@ -60,6 +69,9 @@ class CommandLine {
         ->check(CLI::PositiveNumber)
         ->capture_default_str();
 
+    add_compare();
+    add_wrap();
+
     CLI::App& inspect = add("inspect", inspect_command, "Describe a model; with --plan, also the steps that would run",
                             "inspect model.onnx --plan fast");
     add_model(inspect);
@@ -78,19 +90,49 @@ class CommandLine {
     const CLI::App* chosen = app_.get_subcommands().front();
     arguments_.shows_plan = chosen->count("--plan") > 0;
     if (arguments_.trace && !arguments_.shows_plan) arguments_.session.plan = PlanKind::kPlain;
+    if (chosen->get_name() == "compare") parse_suspect_options();
     arguments_.session.device = at::Device(device_);
-    const ExitStatus status = commands_.at(chosen)(arguments_);
+    const ExitStatus status = run_watched(commands_.at(chosen));
     require(std::cout.flush().good(), "cannot write to standard output");
     return status;
   }
 
  private:
+  ExitStatus run_watched(Command command) {
+    const Watchdog watchdog(timeout_);
+    arguments_.stop = watchdog.token();
+    limit_libtorch_allocations();
+    if (!libraries_.empty()) arguments_.session.registry = &registry_.emplace(standard_registry());
+    for (const auto& library : libraries_) registry_->load_library(library);
+    try {
+      return command(arguments_);
+    } catch (const std::exception& error) {
+      require(watchdog.reason().empty(), "{}: {}", watchdog.reason(), cause_of(error));
+      throw;
+    }
+  }
+
   CLI::App& add(const std::string& name, Command function, const std::string& summary, const std::string& example) {
     CLI::App& command = *app_.add_subcommand(name, summary)->footer("Example:\n  rushlight " + example);
     commands_[&command] = function;
+    add_session_options(command);
+    for (CLI::Option* option : {
+             command.add_option("--op-library", libraries_, "A shared library of operators")
+                 ->type_name("FILE")
+                 ->allow_extra_args(false),
+             command.add_option("--timeout", timeout_, "Give up after so many seconds")->check(CLI::PositiveNumber),
+             command.add_flag("--json", arguments_.json, "Print one JSON object"),
+             command.add_flag("-v,--verbose", verbose_, "Log more"),
+         }) {
+      option->group("COMMON");
+    }
+    return command;
+  }
+
+  void add_session_options(CLI::App& command) {
     SessionOptions& session = arguments_.session;
     const auto is_device = [](const std::string& device) {
-      const bool is_numbered = device.starts_with("cuda:") && device.size() > 5 &&
+      const bool is_numbered = device.starts_with("cuda:") && device.size() > 5 && device.size() < 8 &&
                                device.find_first_not_of("0123456789", 5) == std::string::npos;
       return device == "cpu" || device == "cuda" || is_numbered ? "" : "must be cpu, cuda or cuda:N";
     };
@@ -101,14 +143,76 @@ class CommandLine {
              add_choice(command, "--plan", session.plan, {{"fast", PlanKind::kFast}, {"plain", PlanKind::kPlain}},
                         "fast (the default) folds and fuses; plain runs each node as written"),
              add_choice(command, "--precision", session.precision,
-                        {{"model", Precision::kModel}, {"f64", Precision::kFloat64}, {"bf16", Precision::kBFloat16}},
-                        "f64 computes in double; bf16 lowers products with weights"),
-             command.add_flag("--json", arguments_.json, "Print one JSON object"),
-             command.add_flag("-v,--verbose", verbose_, "Log more"),
+                        {{"model", Precision::kModel},
+                         {"f64", Precision::kFloat64},
+                         {"f16", Precision::kFloat16},
+                         {"bf16", Precision::kBFloat16},
+                         {"tf32", Precision::kTF32}},
+                        "f64 computes in double; f16 rounds each node; bf16 (CPU) and tf32 (CUDA) lower products"),
+             add_list(command, "--keep-float32", session.keep_float32, "NODE",
+                      "A node that --precision f16 leaves as it is"),
          }) {
       option->group("COMMON");
     }
-    return command;
+  }
+
+  void add_compare() {
+    CLI::App& command = add("compare", compare_command, "Judge another runtime's results, and name the node at fault",
+                            "compare model.onnx -i x=x.npy --load-outputs theirs.npz");
+    add_model_and_inputs(command);
+    CompareArguments& compare = arguments_.compare;
+    CLI::App& suspect = *command.add_option_group("SUSPECT")->require_option();
+    CLI::Option* options =
+        suspect.add_option("--against", against_, "rushlight under these options")->type_name("OPTIONS");
+    CLI::Option* model =
+        suspect.add_option("--against-model", compare.other_model, "Another version of the model")->type_name("FILE");
+    CLI::Option* dump =
+        suspect.add_option("--load-outputs", compare.dump, "Its values: .npz, a folder of .pb, or Polygraphy's JSON")
+            ->type_name("DUMP")
+            ->excludes(options, model);
+    suspect
+        .add_option("--against-command", compare.command, "A command that is given MODEL INPUT_FOLDER OUTPUT_FOLDER")
+        ->type_name("CMD")
+        ->excludes(options, model, dump);
+    add_list(command, "--atol", compare.atol, "[NAME:]X", "A fixed absolute bound, in place of the derived ones");
+    add_list(command, "--rtol", compare.rtol, "[NAME:]X", "A fixed relative bound");
+    command.add_option("--report", compare.report, "Write a page with the error along the graph")
+        ->type_name("FILE.html");
+    command.add_option("--reproducer", compare.reproducer, "Write the first culprit as an ONNX test case")
+        ->type_name("DIR");
+  }
+
+  void add_wrap() {
+    using Pre = trace::WrapOptions::Pre;
+    CLI::App& command = add("wrap", wrap_command, "Put a model between its pre- and post-processing",
+                            "wrap resnet.onnx --pre imagenet --post topk --labels labels.txt -o whole.onnx");
+    add_model(command);
+    WrapArguments& wrap = arguments_.wrap;
+    CLI::Option* pre = add_choice(command, "--pre", wrap.pre,
+                                  {{"imagenet", Pre::kImageNet}, {"gpt2", Pre::kGpt2}, {"bert", Pre::kBert}},
+                                  "Take an image file, or text");
+    CLI::Option* post = command.add_option("--post", wrap.post, "Give the likeliest classes")
+                            ->check(CLI::IsMember({"topk"}))
+                            ->type_name("");
+    command.add_option("--vocab", wrap.vocabulary, "The tokenizer's Hugging Face files")->type_name("DIR")->needs(pre);
+    command.add_option("--labels", wrap.labels, "A label on each line, a JSON list, or config.json")
+        ->type_name("FILE")
+        ->needs(post);
+    command.add_option("-k", wrap.k, "How many classes")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str()
+        ->needs(post);
+    command.add_option("-o,--output", wrap.destination, "The model to write")->type_name("OUT")->required();
+  }
+
+  // The options of `compare` itself go to the suspect too. Only the plain plan shows every value of another model.
+  void parse_suspect_options() {
+    CLI::App options;
+    options.set_help_flag();
+    add_session_options(options);
+    in_context([] { return "--against"; }, [&] { options.parse(against_); });
+    if (!arguments_.compare.other_model.empty() && !arguments_.shows_plan && options.count("--plan") == 0)
+      arguments_.session.plan = PlanKind::kPlain;
   }
 
   void add_model(CLI::App& command) {
@@ -119,24 +223,18 @@ class CommandLine {
     add_model(command);
     InputArguments& inputs = arguments_.inputs;
     CLI::Option* random = command.add_flag("--random", inputs.random, "Draw the inputs that are not given");
-    // CLI11 would read a value in brackets as a list of values, so these are taken as they stand.
-    const auto add_list = [&](const std::string& flag, Names& values, const std::string& type,
-                              const std::string& help) {
-      return command.add_option(flag, values, help)
-          ->type_name(type)
-          ->expected(1, kMostThreads)
-          ->allow_extra_args(false);
-    };
     for (CLI::Option* option : {
-             add_list("-i,--input", inputs.assignments, "NAME=VALUE",
+             add_list(command, "-i,--input", inputs.assignments, "NAME=VALUE",
                       "A .npy, .pb, .json, text or image file, or a literal such as [[1,2],[3,4]]"),
-             command.add_option("--load-inputs", inputs.bundle, "A .npz file, or a test_data_set folder")
+             command
+                 .add_option("--load-inputs", inputs.bundle,
+                             "A .npz file, a test_data_set folder, or Polygraphy's JSON")
                  ->type_name("PATH"),
              random,
-             add_list("--input-shapes", inputs.shapes, "NAME:[N,...]",
+             add_list(command, "--input-shapes", inputs.shapes, "NAME:[N,...]",
                       "Shapes of random inputs; a free dimension is otherwise 1")
                  ->needs(random),
-             add_list("--val-range", inputs.ranges, "[NAME:][LOW,HIGH]",
+             add_list(command, "--val-range", inputs.ranges, "[NAME:][LOW,HIGH]",
                       "Ranges of random inputs; the default is [0,1]")
                  ->needs(random),
              command.add_option("--seed", inputs.seed, "Of the random inputs")->needs(random),
@@ -145,10 +243,14 @@ class CommandLine {
     }
   }
 
-  CLI::App app_{"Runs, tests, times and inspects ONNX models.", "rushlight"};
+  CLI::App app_{"Runs, tests, times, compares and inspects ONNX models.", "rushlight"};
   std::map<const CLI::App*, Command> commands_;
   Arguments arguments_;
   std::string device_ = "cpu";
+  std::string against_;
+  Paths libraries_;
+  std::optional<Registry> registry_;
+  std::optional<double> timeout_;
   bool verbose_ = false;
 };
 

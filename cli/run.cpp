@@ -3,6 +3,7 @@
 
 #include "cli/arguments.h"
 #include "cli/terminal.h"
+#include "rushlight/device.h"
 #include "rushlight/display.h"
 #include "rushlight/files.h"
 #include "rushlight/observers.h"
@@ -15,16 +16,15 @@ namespace fs = std::filesystem;
 
 constexpr size_t kShownOperators = 10;
 
-Session load(const Arguments& arguments) {
-  const Progress progress("loading");
-  Model model = Model::load(arguments.model);
+Session compile(Model model, const Arguments& arguments) {
   SessionOptions options = arguments.session;
   if (std::ranges::count(options.outputs, "all") > 0) {
     options.outputs.clear();
     for (const Node& node : model.graph.nodes)
       std::ranges::remove_copy(node.outputs, std::back_inserter(options.outputs), "");
+    std::set<std::string> listed(options.outputs.begin(), options.outputs.end());
     for (const ValueInfo& output : model.graph.outputs) {
-      if (std::ranges::count(options.outputs, output.name) == 0) options.outputs.push_back(output.name);
+      if (listed.insert(output.name).second) options.outputs.push_back(output.name);
     }
   }
   return Session(std::move(model), options);
@@ -34,8 +34,8 @@ bool saves_npz(const Arguments& arguments) { return arguments.saved_outputs.exte
 fs::path output_file(const fs::path& folder, size_t index) { return folder / text("output_{}.pb", index); }
 
 // What can be refused before the run is refused before it.
-void check_destinations(const Arguments& arguments, const Session& session) {
-  std::vector<fs::path> written{arguments.profile, arguments.saved_outputs};
+void check_destinations(const Arguments& arguments, const Session& session, Paths read) {
+  Paths written{arguments.profile, arguments.saved_outputs};
   if (saves_npz(arguments)) {
     for (const ValueInfo& output : session.outputs()) {
       require(fits_npy(output.type), "output '{}' is {}, which .npz cannot hold; give --save-outputs a folder instead",
@@ -46,13 +46,8 @@ void check_destinations(const Arguments& arguments, const Session& session) {
             "--save-outputs takes a .npz file or a folder, not '{}'", arguments.saved_outputs.string());
     for (size_t i = 0; i < session.outputs().size(); ++i) written.push_back(output_file(arguments.saved_outputs, i));
   }
-  std::vector<fs::path> read = input_files(arguments.inputs, session);
-  read.push_back(arguments.model);
-  for (const fs::path& destination : written) {
-    std::error_code ignored;
-    const auto is_same = [&](const fs::path& source) { return fs::equivalent(source, destination, ignored); };
-    require(std::ranges::none_of(read, is_same), "'{}' is an input, and will not be overwritten", destination.string());
-  }
+  std::ranges::copy(input_files(arguments.inputs, session), std::back_inserter(read));
+  refuse_to_overwrite(read, written);
 }
 
 void save_outputs(const Arguments& arguments, const Session& session, const std::vector<Value>& results) {
@@ -91,9 +86,10 @@ std::vector<Value> observed_run(const Arguments& arguments, const Session& sessi
   Both both(trace, profiler);
   const bool profiles = !arguments.profile.empty();
   const auto progress = arguments.trace ? nullptr : std::make_unique<Progress>("running");
-  if (profiles) session.run(feeds);  // A first run also builds kernels and touches new memory.
-  if (!arguments.trace) return session.run(feeds, {.observer = profiles ? &profiler : nullptr});
-  return session.run(feeds, {.observer = profiles ? static_cast<Observer*>(&both) : &trace});
+  if (profiles)
+    session.run(feeds, {.stop = arguments.stop});  // A first run also builds kernels and touches new memory.
+  if (!arguments.trace) return session.run(feeds, {profiles ? &profiler : nullptr, arguments.stop});
+  return session.run(feeds, {profiles ? static_cast<Observer*>(&both) : &trace, arguments.stop});
 }
 
 void print_costs(const std::vector<Profiler::Cost>& costs) {
@@ -110,11 +106,16 @@ void print_costs(const std::vector<Profiler::Cost>& costs) {
 }  // namespace
 
 ExitStatus run_command(const Arguments& arguments) {
-  const Session session = load(arguments);
+  std::optional<Progress> progress(std::in_place, "loading");
+  MappedModel source(arguments.model);
+  const Session session = compile(std::move(source.model), arguments);
+  progress.reset();
   const Feeds feeds = gather_inputs(arguments.inputs, session);
-  check_destinations(arguments, session);
+  check_destinations(arguments, session, source.files);
   Profiler profiler;
-  const std::vector<Value> results = observed_run(arguments, session, feeds, profiler);
+  std::vector<Value> results = observed_run(arguments, session, feeds, profiler);
+  for (Value& result : results) result = move_to(at::kCPU, result);
+  source.require_unchanged();
   if (!arguments.saved_outputs.empty()) save_outputs(arguments, session, results);
   if (!arguments.profile.empty()) write_file(arguments.profile, profiler.chrome_trace());
 

@@ -23,7 +23,8 @@ ExitStatus test_command(const Arguments& arguments) {
       const std::string name =
           (std::filesystem::absolute(folder) / "").lexically_normal().parent_path().filename().string();
       log_detail(name);
-      const CaseResult result = run_case(folder, arguments.session);
+      const CaseResult result = run_case(folder, arguments.session, {.stop = arguments.stop});
+      require(!arguments.stop.stop_requested(), "in case {}", name);
       const char* status = kStatusNames[static_cast<size_t>(result.status)];
       cases.push_back({{"name", name}, {"status", status}, {"message", result.message}});
       if (result.status == CaseResult::Status::kPass) {

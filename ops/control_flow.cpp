@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/families.h"
+#include "rushlight/device.h"
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
 
@@ -237,7 +238,8 @@ Kernel loop_kernel(const Node& node, const Target& target) {
           has_condition = given > 1 && node.has_input(1)](Call& call) {
     const int64_t limit = has_limit ? to_int(call.input(0).tensor()) : INT64_MAX;
     // The body's inputs: the iteration number, the condition, the states.
-    Values carried_values{int_scalar(0), has_condition ? call.input(1) : at::scalar_tensor(true, at::kBool)};
+    Values carried_values{int_scalar(0),
+                          has_condition ? move_to(at::kCPU, call.input(1)) : at::scalar_tensor(true, at::kBool)};
     for (size_t i = 0; i < states; ++i) carried_values.push_back(call.take(2 + i));
     std::vector<Values> scanned(outputs - states);
     int64_t trips = 0;
@@ -258,12 +260,15 @@ Kernel loop_kernel(const Node& node, const Target& target) {
 }
 
 void add_control_flow_ops(Registry& ops) {
-  // A subgraph may hold a random operator.
-  ops.add("If", 1, if_kernel).depends_on(Dependence::kUnknown);
-  ops.add("Loop", 1, loop_kernel).depends_on(Dependence::kUnknown);
-  ops.add("Scan", 8, scan_8).depends_on(Dependence::kUnknown);
-  ops.add("Scan", 9, scan_kernel).depends_on(Dependence::kUnknown);
-  ops.add("SequenceMap", 17, sequence_map).depends_on(Dependence::kUnknown);
+  // A subgraph may hold a random operator, and places its own nodes.
+  const auto add = [&](const std::string& name, int64_t since, auto definition) {
+    ops.add(name, since, definition).depends_on(Dependence::kUnknown).runs_on(Placement::kAnywhere);
+  };
+  add("If", 1, if_kernel);
+  add("Loop", 1, loop_kernel);
+  add("Scan", 8, scan_8);
+  add("Scan", 9, scan_kernel);
+  add("SequenceMap", 17, sequence_map);
 }
 
 }  // namespace rushlight::ops

@@ -7,12 +7,20 @@ namespace {
 
 constexpr size_t kAtenAxes = 3;
 
+// at::convolution would take cuDNN's TF32 from a process-wide setting that is on by default.
+Tensor convolve(const Tensor& x, const Tensor& weights, const OptionalTensor& bias, at::IntArrayRef strides,
+                at::IntArrayRef pads, at::IntArrayRef dilations, bool transposed, int64_t groups) {
+  const at::Context& settings = at::globalContext();
+  return at::_convolution(x, weights, bias, strides, pads, dilations, transposed, Ints(strides.size()), groups,
+                          settings.benchmarkCuDNN(), settings.deterministicCuDNN(), settings.userEnabledCuDNN(),
+                          /*allow_tf32=*/!at::NoTF32Guard::should_disable_tf32());
+}
+
 // Without padding. Axes beyond ATen's three are folded into the batch, one tap at a time.
 Tensor slide(const Tensor& x, const Tensor& weights, at::IntArrayRef strides, at::IntArrayRef dilations, int64_t groups,
              bool transposed) {
   const Ints none(strides.size());
-  if (strides.size() <= kAtenAxes)
-    return at::convolution(x, weights, {}, strides, none, dilations, transposed, none, groups);
+  if (strides.size() <= kAtenAxes) return convolve(x, weights, {}, strides, none, dilations, transposed, groups);
   const int64_t reach = (weights.size(2) - 1) * dilations[0];
   const int64_t steps = transposed ? x.size(2) : (x.size(2) - reach - 1) / strides[0] + 1;
   Tensor total;
@@ -100,7 +108,7 @@ Tensor Convolution::operator()(const Tensor& x, const Tensor& weights, const Opt
   const Ints shape = image_shape(x.size(0), weights.size(0), g.output);
   if (element_count(shape) == 0 || x.numel() == 0) return with_bias(at::zeros(shape, x.options()), bias);
   if (g.pads_begin == g.pads_end && g.axes() <= kAtenAxes) {
-    return at::convolution(x, weights, bias, g.strides, g.pads_begin, g.dilations, false, Ints(g.axes()), groups);
+    return convolve(x, weights, bias, g.strides, g.pads_begin, g.dilations, false, groups);
   }
   Ints pads = g.pads_begin;
   pads.insert(pads.end(), g.pads_end.begin(), g.pads_end.end());

@@ -158,7 +158,7 @@ Kernel max_roi_pool(const Node& node) {
 
 void add_detection_ops(Registry& ops) {
   ops.add("MaxRoiPool", 1, max_roi_pool);
-  ops.add("NonMaxSuppression", 10, non_max_suppression).depends_on(Dependence::kInputValues);
+  ops.add("NonMaxSuppression", 10, non_max_suppression).depends_on(Dependence::kInputValues).runs_on(Placement::kHost);
   ops.add("RoiAlign", 10, roi_align).carry(Carry::kHalfAsFloat);
 }
 

@@ -3,6 +3,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -19,19 +20,22 @@ Value constant_value(const Node& node) {
   fail("it has no attribute with a value");
 }
 
-Kernel constant(const Node& node) {
-  return [value = constant_value(node)](Context& context) -> Value {
-    return value.is_tensor() ? value.tensor().to(context.device) : value;
-  };
+at::Device place_for(at::IntArrayRef shape, ElementType type, at::Device device) {
+  return element_count(shape) > kLargestHostTensor && device_holds(type) ? device : at::kCPU;
+}
+
+Kernel constant(const Node& node, const Target& target) {
+  const Value given = constant_value(node);
+  return [value = move_to(place_for(given.shape(), given.element_type(), target.device), given)] { return value; };
 }
 
 Kernel constant_of_shape(const Node& node) {
   const Value fill = node.attr<Constant>("value", {.value = at::zeros({1})}).value;
   require(element_count(fill.shape()) == 1, "attribute 'value' must have one element");
   return [fill](const Ints& shape, Context& context) {
-    element_count(shape);
+    const at::Device place = place_for(shape, fill.element_type(), context.device);
     return carried(Carry::kBits, fill,
-                   [&](const Tensor& x) { return x.to(context.device).reshape({}).expand(shape).contiguous(); });
+                   [&](const Tensor& x) { return x.to(place).reshape({}).expand(shape).contiguous(); });
   };
 }
 
@@ -81,11 +85,12 @@ Kernel one_hot(const Node& node) {
 }  // namespace
 
 void add_generator_ops(Registry& ops) {
-  ops.add("Constant", 1, constant);
-  ops.add("ConstantOfShape", 9, constant_of_shape).output_type = [](const Node& node, size_t, const GraphView&) {
-    const auto* fill = node.find_attr<Constant>("value");
-    return fill ? fill->value.element_type() : ElementType::kFloat;
-  };
+  ops.add("Constant", 1, constant).runs_on(Placement::kAnywhere);
+  ops.add("ConstantOfShape", 9, constant_of_shape).runs_on(Placement::kAnywhere).output_type =
+      [](const Node& node, size_t, const GraphView&) {
+        const auto* fill = node.find_attr<Constant>("value");
+        return fill ? fill->value.element_type() : ElementType::kFloat;
+      };
   ops.add("EyeLike", 9, eye_like).depends_on(Dependence::kInputShapes);
   ops.add("OneHot", 9, one_hot).carry(Carry::kBits, 2);
   ops.add("Range", 11, Kernel(range).reading_on_host({0, 1, 2})).carry(Carry::kHalfAsFloat);

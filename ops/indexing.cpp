@@ -42,7 +42,9 @@ Kernel gather(const Node& node) {
   return [axis = node.attr<int64_t>("axis")](const Tensor& x, const Tensor& indices) {
     const int64_t position = normalize_axis(axis, x.dim());
     const Tensor wrapped = wrap_indices(indices, x.size(position));
-    if (wrapped.dim() == 0 && wrapped.is_cpu()) return x.select(position, to_int(wrapped));
+    // A table that is mapped from its file may be unaligned, and so must not be passed on as a view.
+    const bool is_aligned = reinterpret_cast<uintptr_t>(x.const_data_ptr()) % x.itemsize() == 0;
+    if (wrapped.dim() == 0 && wrapped.is_cpu() && is_aligned) return x.select(position, to_int(wrapped));
     Ints shape = x.sizes().vec();
     shape.insert(shape.erase(shape.begin() + position), indices.sizes().begin(), indices.sizes().end());
     return x.index_select(position, wrapped.view({-1}).to(x.device())).reshape(shape);

@@ -55,9 +55,9 @@ Kernel gemm(const Node& node) {
 
 void add_linear_algebra_ops(Registry& ops) {
   ops.add("Det", 11, [](const Tensor& x) { return at::linalg_det(x); }).carry(Carry::kHalfAsFloat);
-  ops.add("Einsum", 12, einsum).carry(Carry::kBits | Carry::kHalfAsFloat);
-  ops.add("Gemm", 1, gemm).carry(Carry::kHalfAsFloat);
-  ops.add("MatMul", 1, ops::matmul).carry(Carry::kBits | Carry::kHalfAsFloat);
+  ops.add("Einsum", 12, einsum).carry(Carry::kBits | Carry::kHalfAsFloat).runs_on(Placement::kDeviceIfReal);
+  ops.add("Gemm", 1, gemm).carry(Carry::kHalfAsFloat).runs_on(Placement::kDeviceIfReal);
+  ops.add("MatMul", 1, ops::matmul).carry(Carry::kBits | Carry::kHalfAsFloat).runs_on(Placement::kDeviceIfReal);
 }
 
 }  // namespace rushlight::ops

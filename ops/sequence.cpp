@@ -84,7 +84,7 @@ Value optional_get_element(const Value& optional) {
 void add_sequence_ops(Registry& ops) {
   // A shape does not describe a sequence or an optional, so nothing about these follows from shapes.
   const auto add = [&](const std::string& name, int64_t since, auto definition) {
-    ops.add(name, since, definition).depends_on(Dependence::kInputValues);
+    ops.add(name, since, definition).depends_on(Dependence::kInputValues).runs_on(Placement::kAnywhere);
   };
   add("ConcatFromSequence", 11, concat_from_sequence);
   add("SequenceAt", 11, sequence_at);

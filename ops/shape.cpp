@@ -166,10 +166,11 @@ Kernel trilu(const Node& node) {
 }  // namespace
 
 void add_shape_ops(Registry& ops) {
-  ops.add("Identity", 1, [](Call& call) { call.set(0, call.take(0)); });
-  ops.add("Shape", 1, shape).depends_on(Dependence::kInputShapes);
+  ops.add("Identity", 1, [](Call& call) { call.set(0, call.take(0)); }).runs_on(Placement::kAnywhere);
+  ops.add("Shape", 1, shape).depends_on(Dependence::kInputShapes).runs_on(Placement::kAnywhere);
   ops.add("Size", 1, [](const Value& x) { return int_scalar(element_count(x.shape())); })
-      .depends_on(Dependence::kInputShapes);
+      .depends_on(Dependence::kInputShapes)
+      .runs_on(Placement::kAnywhere);
 
   ops.add("Concat", 1, concat).carry(Carry::kBits);
   ops.add("DepthToSpace", 1, depth_to_space).carry(Carry::kBits);

@@ -174,7 +174,8 @@ void add_text_ops(Registry& ops) {
   ops.add("StringConcat", 20, string_concat);
   ops.add("StringNormalizer", 10, string_normalizer).depends_on(Dependence::kInputValues);
   ops.add("StringSplit", 20, string_split).depends_on(Dependence::kInputValues);
-  ops.add("TfIdfVectorizer", 9, [](const Node& node) -> Kernel { return TfIdfVectorizer(node); });
+  ops.add("TfIdfVectorizer", 9, [](const Node& node) -> Kernel { return TfIdfVectorizer(node); })
+      .runs_on(Placement::kHost);
 }
 
 }  // namespace rushlight::ops

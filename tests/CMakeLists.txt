@@ -9,14 +9,17 @@ execute_process(
 
 rushlight_add_objects(rushlight_test_cases tests LINK Catch2::Catch2 hwy::hwy nlohmann_json::nlohmann_json)
 set_source_files_properties(paths.cpp TARGET_DIRECTORY rushlight_test_cases PROPERTIES COMPILE_DEFINITIONS
-  "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";CONFORMANCE_FOLDER=\"${conformance_data}\";PROGRAM=\"$<TARGET_FILE:rushlight_cli>\"")
+  "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";CONFORMANCE_FOLDER=\"${conformance_data}\";PROGRAM=\"$<TARGET_FILE:rushlight_cli>\";EXAMPLE_OPERATORS=\"$<TARGET_FILE:example_operators>\"")
 add_executable(rushlight_tests)
 target_link_libraries(rushlight_tests PRIVATE rushlight_test_cases rushlight)
-add_dependencies(rushlight_tests rushlight_cli)
+add_dependencies(rushlight_tests rushlight_cli example_operators)
 
-foreach(group IN ITEMS runtime ops coverage conformance fast toolkit cli)
+foreach(group IN ITEMS runtime memory ops coverage conformance fast device toolkit parity trace cli)
   add_test(NAME ${group} COMMAND rushlight_tests "[${group}]")
 endforeach()
+add_test(NAME example_embed COMMAND example_embed "${PROJECT_SOURCE_DIR}/models/if.onnx")
+set_tests_properties(example_embed PROPERTIES PASS_REGULAR_EXPRESSION "0.6, 0.8")
+add_test(NAME example_parity COMMAND example_parity_test)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   foreach(instructions IN ITEMS avx2 sse2)
     add_test(NAME fast_${instructions} COMMAND rushlight_tests "[fast]" --widest ${instructions})

@@ -2,7 +2,9 @@
 
 #include <cstdlib>
 
+#include "rushlight/files.h"
 #include "rushlight/value_files.h"
+#include "tests/simulated_device.h"
 
 namespace rushlight::test {
 namespace {
@@ -69,6 +71,18 @@ Values run(const Session& session, const Values& inputs) {
   return session.run(feeds);
 }
 
+void keep_as_seed(Model model, const Values& inputs) {
+  constexpr size_t kLargestSeed = 20'000;
+  if (seed_folder.empty()) return;
+  for (size_t next = 0; const Value& input : inputs) {
+    if (input.element_type() != ElementType::kUndefined)
+      model.graph.initializers.push_back({model.graph.inputs.at(next).name, input});
+    next += input.is_none() ? 0 : 1;
+  }
+  const std::string bytes = model.to_bytes();
+  if (bytes.size() <= kLargestSeed) write_file(seed_folder / text("{:x}.onnx", std::hash<std::string>{}(bytes)), bytes);
+}
+
 void check_equal(const Values& actual, const Values& expected, const Tolerance& tolerance) {
   REQUIRE(actual.size() == expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
@@ -79,11 +93,14 @@ void check_equal(const Values& actual, const Values& expected, const Tolerance& 
 }
 
 void check_model(const Model& model, const Values& inputs, const Values& expected) {
+  keep_as_seed(model, inputs);
   Values originals;
   for (const Value& input : inputs) originals.push_back(deep_copy(input));
   for (const PlanKind plan : {PlanKind::kPlain, PlanKind::kFast}) {
     INFO((plan == PlanKind::kFast ? "fast" : "plain") << " plan of " << model.graph.nodes.back().label());
     check_equal(run(Session(model, {.plan = plan}), inputs), expected);
+    INFO("on the simulated device");
+    check_equal(run(Session(model, {.plan = plan, .device = simulated_device()}), inputs), expected);
   }
   INFO("in float64");
   Values wide = run(Session(model, {.plan = PlanKind::kPlain, .precision = Precision::kFloat64}), inputs);
@@ -93,6 +110,7 @@ void check_model(const Model& model, const Values& inputs, const Values& expecte
 }
 
 void check_plans_agree(const Model& model, const Values& inputs, double tolerance) {
+  keep_as_seed(model, inputs);
   const Values expected = run(Session(model, {.plan = PlanKind::kPlain}), inputs);
   const Session fast(model, {.threads = 2});
   // The second run takes what the first has cached.

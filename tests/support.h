@@ -17,6 +17,7 @@ using Values = std::vector<Value>;
 
 fs::path source_folder();
 fs::path conformance_folder();
+fs::path example_operators();
 fs::path program_path();
 
 /// A new folder, removed with the object.
@@ -45,8 +46,14 @@ Model node_model(const std::string& op, int64_t opset, const Values& inputs, siz
 /// Feeds the inputs in order, skipping those that are none.
 Values run(const Session& session, const Values& inputs);
 
+/// Where `keep_as_seed` writes; nowhere if it is empty.
+inline fs::path seed_folder;
+/// Saves a small model with its inputs as their defaults, for the fuzzer to start from.
+void keep_as_seed(Model model, const Values& inputs);
+
 void check_equal(const Values& actual, const Values& expected, const Tolerance& tolerance = {1e-5, 1e-6});
-/// Runs the model under both plans and in float64, and checks that the inputs stay as they were.
+/// Runs the model under both plans, on the simulated device too, and in float64, and checks that the inputs stay as
+/// they were.
 void check_model(const Model& model, const Values& inputs, const Values& expected);
 inline void check_node(const std::string& op, int64_t opset, const Values& inputs, const Values& expected) {
   check_model(node_model(op, opset, inputs, expected.size()), inputs, expected);

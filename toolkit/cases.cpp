@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "rushlight/display.h"
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"
 
@@ -14,17 +15,11 @@ namespace {
 namespace fs = std::filesystem;
 using Difference = std::optional<std::string>;
 
-std::string position_of(int64_t flat, at::IntArrayRef shape) {
-  Ints position(shape.size());
-  for (size_t i = shape.size(); i-- > 0; flat /= shape[i]) position[i] = flat % shape[i];
-  return describe(position);
-}
-
 Difference tensor_difference(const Tensor& actual, const Tensor& expected, const Tolerance& tolerance) {
   if (actual.is_complex()) return tensor_difference(at::view_as_real(actual), at::view_as_real(expected), tolerance);
   const bool exact = is_integer(actual.scalar_type()) || actual.scalar_type() == at::kBool;
-  const Tensor got = convert(actual, exact ? at::kLong : at::kDouble).cpu().flatten();
-  const Tensor wanted = convert(expected, got.scalar_type()).cpu().flatten();
+  const Tensor got = convert(actual.cpu(), exact ? at::kLong : at::kDouble).flatten();
+  const Tensor wanted = convert(expected.cpu(), got.scalar_type()).flatten();
   const double relative = tolerance.relative.value_or(actual.scalar_type() == at::kBFloat16 ? 0x1p-6 : 1e-3);
   const Tensor wrong =
       exact ? got != wanted : ~at::isclose(got, wanted, relative, tolerance.absolute, /*equal_nan=*/true);
@@ -69,8 +64,9 @@ Tolerance tolerance_of(const fs::path& folder) {
   return tolerance;
 }
 
-Difference run_data_set(const Session& session, const fs::path& folder, const Tolerance& tolerance) {
-  const std::vector<Value> outputs = session.run(load_input_folder(folder, session));
+Difference run_data_set(const Session& session, const fs::path& folder, const Tolerance& tolerance,
+                        const RunOptions& options) {
+  const std::vector<Value> outputs = session.run(load_input_folder(folder, session), options);
   const std::vector<fs::path> files = numbered_files(folder, "output");
   require(files.size() == outputs.size(), "it has {} expected outputs, but the model gives {}", files.size(),
           outputs.size());
@@ -84,7 +80,7 @@ Difference run_data_set(const Session& session, const fs::path& folder, const To
   return std::nullopt;
 }
 
-CaseResult run_data_sets(const fs::path& folder, const SessionOptions& options) {
+CaseResult run_data_sets(const fs::path& folder, const SessionOptions& options, const RunOptions& run_options) {
   std::vector<fs::path> data_sets;
   for (const auto& entry : fs::directory_iterator(folder)) {
     if (entry.is_directory() && entry.path().filename().string().starts_with("test_data_set_"))
@@ -97,7 +93,7 @@ CaseResult run_data_sets(const fs::path& folder, const SessionOptions& options) 
   for (const fs::path& data_set : data_sets) {
     const std::string name = data_set.filename().string();
     const Difference difference =
-        in_context([&] { return name; }, [&] { return run_data_set(session, data_set, tolerance); });
+        in_context([&] { return name; }, [&] { return run_data_set(session, data_set, tolerance, run_options); });
     if (difference) return {CaseResult::Status::kFail, text("{}: {}", name, *difference)};
   }
   return {};
@@ -128,9 +124,9 @@ std::vector<fs::path> find_cases(const fs::path& root) {
   return cases;
 }
 
-CaseResult run_case(const fs::path& folder, const SessionOptions& options) {
+CaseResult run_case(const fs::path& folder, const SessionOptions& options, const RunOptions& run_options) {
   try {
-    return run_data_sets(folder, options);
+    return run_data_sets(folder, options, run_options);
   } catch (const std::exception& error) {
     return {CaseResult::Status::kError, cause_of(error)};
   }

@@ -78,6 +78,12 @@ std::string statistics(const Value& value) {
               x.masked_fill(nan, -HUGE_VAL).max().item<double>(), nans);
 }
 
+std::string position_of(int64_t flat, at::IntArrayRef shape) {
+  Ints position(shape.size());
+  for (size_t i = shape.size(); i-- > 0; flat /= shape[i]) position[i] = flat % shape[i];
+  return describe(position);
+}
+
 std::string printable(std::string_view raw) {
   std::string safe;
   for (size_t i = 0; i < raw.size(); ++i) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "rushlight/files.h"
+#include "rushlight/memory.h"
 #include "rushlight/value_files.h"
 
 namespace rushlight {
@@ -27,28 +28,20 @@ Archive open_archive(const std::filesystem::path& path, int flags) {
 
 std::string read_member(zip_t* archive, zip_uint64_t index) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, index, 0), zip_fclose);
-  require(file != nullptr, "{}", zip_strerror(archive));
+  zip_stat_t stated;
+  require(file != nullptr && zip_stat_index(archive, index, 0, &stated) == 0, "{}", zip_strerror(archive));
+  // Deflate expands by at most 1032 times, so a larger size is a false one.
+  require(stated.size <= allocation_limit() && stated.size / 1032 <= stated.comp_size, "it claims a size of {} bytes",
+          stated.size);
   std::string content;
+  content.reserve(std::min<size_t>(stated.size, size_t{1} << 28));
   std::array<char, 1 << 16> buffer{};
   while (const zip_int64_t count = zip_fread(file.get(), buffer.data(), buffer.size())) {
     require(count > 0, "{}", zip_file_strerror(file.get()));
     content.append(buffer.data(), static_cast<size_t>(count));
+    require(content.size() <= stated.size, "it is longer than the archive says");
   }
   return content;
-}
-
-Feeds read_archive(const std::filesystem::path& path) {
-  const Archive archive = open_archive(path, ZIP_RDONLY);
-  Feeds values;
-  for (zip_uint64_t i = 0; std::cmp_less(i, zip_get_num_entries(archive.get(), 0)); ++i) {
-    const char* member = zip_get_name(archive.get(), i, 0);
-    require(member != nullptr, "{}", zip_strerror(archive.get()));
-    std::string name = member;
-    if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    values[name] =
-        in_context([&] { return text("'{}'", name); }, [&] { return parse_npy(read_member(archive.get(), i)); });
-  }
-  return values;
 }
 
 // libzip writes a draft and renames it when the archive is closed.
@@ -73,8 +66,37 @@ void write_archive(const std::filesystem::path& path, const std::vector<Constant
 
 }  // namespace
 
+struct NpzReader::State {
+  std::string where;
+  Archive archive{nullptr, zip_discard};
+  Names names;
+};
+
+NpzReader::NpzReader(const std::filesystem::path& path) {
+  auto state = std::make_shared<State>(text("cannot read '{}'", path.string()));
+  state->archive = in_context([&] { return state->where; }, [&] { return open_archive(path, ZIP_RDONLY); });
+  for (zip_uint64_t i = 0; std::cmp_less(i, zip_get_num_entries(state->archive.get(), 0)); ++i) {
+    const char* member = zip_get_name(state->archive.get(), i, 0);
+    require(member != nullptr, "{}: {}", state->where, zip_strerror(state->archive.get()));
+    std::string& name = state->names.emplace_back(member);
+    require(!name.ends_with("/data.pkl"), "{}: it is a PyTorch checkpoint; numpy.savez writes .npz", state->where);
+    if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+  }
+  state_ = std::move(state);
+}
+
+const Names& NpzReader::names() const { return state_->names; }
+
+Value NpzReader::read(size_t index) const {
+  return in_context([&] { return text("{}: '{}'", state_->where, names().at(index)); },
+                    [&] { return parse_npy(read_member(state_->archive.get(), index)); });
+}
+
 Feeds load_npz(const std::filesystem::path& path) {
-  return in_context([&] { return text("cannot read '{}'", path.string()); }, [&] { return read_archive(path); });
+  const NpzReader reader(path);
+  Feeds values;
+  for (size_t i = 0; i < reader.names().size(); ++i) values[reader.names()[i]] = reader.read(i);
+  return values;
 }
 
 void save_npz(const std::filesystem::path& path, const std::vector<Constant>& values) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "rushlight/device.h"
 #include "rushlight/display.h"
 
 namespace rushlight {
@@ -14,10 +15,6 @@ std::string describe_inputs(const Node& node, const Call& call) {
   Names inputs;
   for (size_t i = 0; i + node.captures < call.input_count(); ++i) inputs.push_back(describe(call.input(i)));
   return join(inputs);
-}
-
-std::string name_of(const Node& node) {
-  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
 }
 
 }  // namespace
@@ -39,7 +36,7 @@ void TraceWriter::write(const Node& node, const Call& call, const std::string& r
   const auto& scopes = call.context().scopes;
   std::string line(2 * scopes.size(), ' ');
   if (const auto iteration = scopes.empty() ? std::nullopt : scopes.back().iteration) line += text("[{}] ", *iteration);
-  line += text("{} '{}'", node.qualified_op(), name_of(node));
+  line += text("{} '{}'", node.qualified_op(), node.id());
   if (!node.attributes.empty()) {
     line += " <" +
             join(node.attributes, " ", [](const auto& entry) { return entry.first + "=" + describe(entry.second); }) +
@@ -49,12 +46,14 @@ void TraceWriter::write(const Node& node, const Call& call, const std::string& r
 }
 
 void Profiler::before(const Node& node, const Call& call) {
+  synchronize(call.context().device);
   running_.push_back(events_.size());
-  events_.push_back({node.qualified_op(), name_of(node), describe_inputs(node, call)});
+  events_.push_back({node.qualified_op(), node.id(), describe_inputs(node, call)});
   events_.back().start = std::chrono::steady_clock::now() - origin_;
 }
 
-void Profiler::after(const Node& /*node*/, const Call& /*call*/) {
+void Profiler::after(const Node& /*node*/, const Call& call) {
+  synchronize(call.context().device);
   Event& event = events_[running_.back()];
   event.duration = std::chrono::steady_clock::now() - origin_ - event.start;
   running_.pop_back();

@@ -16,7 +16,11 @@ Value load_value(const fs::path& path, const Type& declared) {
   const std::string bytes = read_file(path);
   const auto parse = [&] {
     if (path.extension() == ".json") return parse_literal(bytes, declared);
-    if (path.extension() == ".npy" || bytes.starts_with("\x93NUMPY")) return parse_npy(bytes);
+    if (bytes.starts_with("\x93NUMPY")) return parse_npy(bytes);
+    const bool takes_bytes = declared.element == ElementType::kString || declared.element == ElementType::kUInt8;
+    if (const auto kind = mistaken_kind(bytes); kind && (path.extension() == ".npy" || !takes_bytes))
+      fail("not a tensor: the file is {}", *kind);
+    if (path.extension() == ".npy") return parse_npy(bytes);
     return declared.element == ElementType::kString ? parse_lines(bytes, declared) : parse_image(bytes, declared);
   };
   return in_context([&] { return text("'{}'", path.string()); }, parse);

@@ -11,7 +11,7 @@ namespace rushlight::ops::contrib {
 template <class Definition>
 void add(Registry& ops, const std::string& name, Definition definition) {
   for (const std::string domain : {"ai.onnx.contrib:", "com.microsoft.extensions:"})
-    ops.add(domain + name, 1, definition).depends_on(Dependence::kInputValues);
+    ops.add(domain + name, 1, definition).depends_on(Dependence::kInputValues).runs_on(Placement::kHost);
 }
 
 /// The parts between any of the separators.

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ops/fast/batched.h"
+#include "ops/fast/device.h"
 #include "ops/fast/patterns.h"
 
 namespace rushlight::ops::fast {
@@ -34,6 +35,8 @@ Tensor fused_attention(const Tensor& query, const Tensor& keys, const Tensor& va
     return {};
   if (values.size(-2) != key_count || !at::is_expandable_to(values.sizes(), shaped(key_count, width))) return {};
   if (given_bias.defined() && !at::is_expandable_to(given_bias.sizes(), shaped(length, key_count))) return {};
+
+  if (!query.is_cpu()) return device_attention(query, keys, values, given_bias, scale, nan_to_zero);
 
   Tensor bias = given_bias;
   if (bias.defined() && (bias.dim() == 0 || bias.size(-1) != key_count)) bias = bias + at::zeros({key_count});
@@ -166,25 +169,30 @@ class Recognizer {
 };
 
 Kernel spelled_attention(const Node& node, const Target& target) {
-  return or_original(
-      node, target, [axis = node.attr<int64_t>("axis"), nan_to_zero = node.flag("nan_to_zero")](Call& call) {
-        double scale = 1;
-        for (size_t role = 0; role < kRoles; ++role) {
-          const Value& input = call.input(role);
-          if (input.is_none()) continue;
-          if (!is_float(input) || (role >= kQueryFactor && (input.tensor().numel() != 1 || input.tensor().dim() > 2)))
-            return false;
-          if (role >= kQueryFactor)
-            scale = role == kScoreDivisor ? scale / *floats(input.tensor()) : scale * *floats(input.tensor());
-        }
-        const Tensor& query = call.input(kQuery).tensor();
-        if ((axis != -1 && axis != query.dim() - 1) || !std::isnormal(static_cast<float>(scale))) return false;
-        const Tensor bias = call.input(kBias).is_none() ? Tensor{} : call.input(kBias).tensor();
-        const Tensor y = fused_attention(query, call.input(kKeys).tensor(), call.input(kValues).tensor(), bias,
-                                         static_cast<float>(scale), nan_to_zero);
-        if (y.defined()) call.set(0, y);
-        return y.defined();
-      });
+  return or_original(node, target,
+                     [axis = node.attr<int64_t>("axis"), nan_to_zero = node.flag("nan_to_zero")](Call& call) {
+                       double scale = 1;
+                       for (size_t role = 0; role < kRoles; ++role) {
+                         const Value& input = call.input(role);
+                         if (input.is_none()) continue;
+                         if (!is_float(input) ||
+                             (role >= kQueryFactor && (input.tensor().numel() != 1 || input.tensor().dim() > 2)))
+                           return false;
+                         if (role < kQueryFactor) continue;
+                         const float factor = *floats(input.tensor());
+                         scale = role == kScoreDivisor ? scale / factor : scale * factor;
+                       }
+                       const Tensor& query = call.input(kQuery).tensor();
+                       if ((axis != -1 && axis != query.dim() - 1) || !std::isnormal(static_cast<float>(scale)))
+                         return false;
+                       const Tensor bias = call.input(kBias).is_none() ? Tensor{} : call.input(kBias).tensor();
+                       const Tensor y = fused_attention(query, call.input(kKeys).tensor(), call.input(kValues).tensor(),
+                                                        bias, static_cast<float>(scale), nan_to_zero);
+                       if (y.defined()) call.set(0, y);
+                       return y.defined();
+                     })
+      .reading_on_host(target.device.is_cpu() ? Positions{}
+                                              : Positions{kQueryFactor, kKeyFactor, kScoreFactor, kScoreDivisor});
 }
 
 // For the operators that are attention by name. Query heads that share a key head get an axis of their own.
@@ -216,17 +224,17 @@ std::optional<Patch> lower_attention(const Node& node, const GraphView& graph) {
 }  // namespace
 
 Attend attention_for(const Target& target) {
-  return target.plan == PlanKind::kFast && has_fused_kernels(target) ? attend_fused : attend;
+  return target.plan == PlanKind::kFast && keeps_types(target) ? attend_fused : attend;
 }
 
 void add_attention(Registry& ops) {
   add_fused(ops, "Attention", spelled_attention);
   add_fused(ops, "StandardAttention", [](const Node& node) { return attention_kernel(node, attend_fused); });
-  add_cpu_rule(ops,
-               {"recognize_attention", Stage::kRecognize, {"MatMul"}, [](const Node& node, const GraphView& graph) {
-                  return Recognizer(graph)(node);
-                }});
-  add_cpu_rule(ops, {"lower_attention", Stage::kLower, {"Attention"}, lower_attention});
+  add_float_rule(ops,
+                 {"recognize_attention", Stage::kRecognize, {"MatMul"}, [](const Node& node, const GraphView& graph) {
+                    return Recognizer(graph)(node);
+                  }});
+  add_float_rule(ops, {"lower_attention", Stage::kLower, {"Attention"}, lower_attention});
 }
 
 }  // namespace rushlight::ops::fast

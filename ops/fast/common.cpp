@@ -9,22 +9,27 @@ namespace rushlight::ops {
 
 void add_fast_plan(Registry& ops) {
   using namespace fast;
-  for (const auto add :
-       {add_simplifications, add_recognitions, add_attention, add_blockwise, add_conv, add_linear, add_quantized,
-        add_epilogues, add_normalization, add_pools, add_recurrent, add_tensor_ops, add_pointwise, add_compiled}) {
+  for (const auto add : {add_simplifications, add_recognitions, add_attention, add_blockwise, add_conv, add_linear,
+                         add_device_fusions, add_quantized, add_epilogues, add_normalization, add_pools, add_recurrent,
+                         add_tensor_ops, add_pointwise, add_compiled}) {
     add(ops);
   }
 }
 
 namespace fast {
 
-bool has_fused_kernels(const Target& target) {
-  return target.device.is_cpu() && target.precision != Precision::kFloat64;
+bool keeps_types(const Target& target) {
+  return target.precision != Precision::kFloat64 && target.precision != Precision::kFloat16;
 }
 
-void add_cpu_rule(Registry& ops, Rule rule) {
-  rule.propose = [propose = std::move(rule.propose)](const Node& node, const GraphView& graph) {
-    return has_fused_kernels(graph.target()) ? propose(node, graph) : std::nullopt;
+bool has_fused_kernels(const Target& target) { return target.device.is_cpu() && keeps_types(target); }
+
+void add_float_rule(Registry& ops, Rule rule) { add_rule_for(keeps_types, ops, std::move(rule)); }
+void add_cpu_rule(Registry& ops, Rule rule) { add_rule_for(has_fused_kernels, ops, std::move(rule)); }
+
+void add_rule_for(bool (*serves)(const Target&), Registry& ops, Rule rule) {
+  rule.propose = [serves, propose = std::move(rule.propose)](const Node& node, const GraphView& graph) {
+    return serves(graph.target()) ? propose(node, graph) : std::nullopt;
   };
   ops.add(std::move(rule));
 }

@@ -21,6 +21,7 @@ void add_recognitions(Registry& ops);
 void add_attention(Registry& ops);
 void add_blockwise(Registry& ops);
 void add_conv(Registry& ops);
+void add_device_fusions(Registry& ops);
 void add_epilogues(Registry& ops);
 void add_linear(Registry& ops);
 void add_normalization(Registry& ops);
@@ -40,9 +41,13 @@ Operator& add_fused(Registry& ops, const std::string& name, Definition definitio
   return op;
 }
 
-/// Whether the target is one that the fused float kernels serve.
+/// Whether floats stay floats under the target's precision.
+bool keeps_types(const Target& target);
+/// Whether, besides, the target is the CPU, which our own fused kernels serve.
 bool has_fused_kernels(const Target& target);
-/// Registers a rule that applies only to such targets.
+/// Registers a rule that applies only to some targets: those that `serves`, and those of the two kinds above.
+void add_rule_for(bool (*serves)(const Target&), Registry& ops, Rule rule);
+void add_float_rule(Registry& ops, Rule rule);
 void add_cpu_rule(Registry& ops, Rule rule);
 
 /// A fused node that takes the name and the outputs of `replaced`.

@@ -119,14 +119,22 @@ Kernel normalize(const Node& node, const Target& target) {
         const Tensor& given = call.input(0).tensor();
         if (given.dim() == 0 || given.numel() == 0 || (axis != -1 && axis != given.dim() - 1)) return false;
         const int64_t width = given.size(-1);
-        std::array<const float*, 2> affine{};
+        std::array<OptionalTensor, 2> affine;
         for (size_t i = 0; i < affine.size(); ++i) {
           const Value& vector = call.input(1 + i);
           if (vector.is_none()) continue;
           if (!is_float(vector) || vector.shape() != at::IntArrayRef(width) || !vector.tensor().is_contiguous())
             return false;
-          affine[i] = floats(vector.tensor());
+          affine[i] = vector.tensor();
         }
+        if (!given.is_cpu()) {
+          call.set(0, centred ? at::layer_norm(given, width, affine[0], affine[1], epsilon)
+                              : at::rms_norm(given, width, affine[0], epsilon));
+          if (!centred && affine[1]) call.set(0, call.output(0).tensor() + *affine[1]);
+          return true;
+        }
+        const float* scale = floats(affine[0].value_or(Tensor{}));
+        const float* bias = floats(affine[1].value_or(Tensor{}));
         if (given.dim() == 3 && !affine[0] && !affine[1] && !given.is_contiguous() && is_channels_last(given)) {
           call.set(0, normalize_over_time(given, centred, epsilon));
           return true;
@@ -137,7 +145,7 @@ Kernel normalize(const Node& node, const Target& target) {
         auto* out = y.data_ptr<float>();
         parallel_ranges(x.numel() / width, 2 * width, [&](int64_t begin, int64_t end) {
           for (int64_t row = begin; row < end; ++row)
-            simd::rows().normalize(out + row * width, in + row * width, width, centred, epsilon, affine[0], affine[1]);
+            simd::rows().normalize(out + row * width, in + row * width, width, centred, epsilon, scale, bias);
         });
         call.set(0, y);
         return true;
@@ -148,12 +156,12 @@ Kernel normalize(const Node& node, const Target& target) {
 
 void add_normalization(Registry& ops) {
   add_fused(ops, "Normalize", normalize);
-  add_cpu_rule(ops, {"lower_normalization",
-                     Stage::kRecognize,
-                     {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},
-                     lower_normalization});
-  add_cpu_rule(ops, {"recognize_normalization", Stage::kRecognize, {"Div", "Mul"}, recognize_normalization});
-  add_cpu_rule(ops, {"absorb_affine", Stage::kRecognize, {"Mul", "Add"}, absorb_affine});
+  add_float_rule(ops, {"lower_normalization",
+                       Stage::kRecognize,
+                       {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},
+                       lower_normalization});
+  add_float_rule(ops, {"recognize_normalization", Stage::kRecognize, {"Div", "Mul"}, recognize_normalization});
+  add_float_rule(ops, {"absorb_affine", Stage::kRecognize, {"Mul", "Add"}, absorb_affine});
 }
 
 }  // namespace rushlight::ops::fast

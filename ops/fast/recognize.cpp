@@ -70,8 +70,8 @@ std::optional<Patch> recognize_swish(const Node& node, const GraphView& graph) {
 }  // namespace
 
 void add_recognitions(Registry& ops) {
-  add_cpu_rule(ops, {"recognize_gelu", Stage::kRecognize, {"Mul"}, recognize_gelu});
-  add_cpu_rule(ops, {"recognize_swish", Stage::kRecognize, {"Mul"}, recognize_swish});
+  add_float_rule(ops, {"recognize_gelu", Stage::kRecognize, {"Mul"}, recognize_gelu});
+  add_float_rule(ops, {"recognize_swish", Stage::kRecognize, {"Mul"}, recognize_swish});
 }
 
 }  // namespace rushlight::ops::fast

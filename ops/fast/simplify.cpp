@@ -43,8 +43,8 @@ std::optional<Patch> fold_constants(const Node& node, const GraphView& graph) {
   }
   const Target host{.registry = graph.target().registry};
   const Operator* op = host.registry->find(node);
-  // A run in float64 must not be given values that were rounded to float.
-  const bool is_exact = graph.target().precision != Precision::kFloat64 || node.inputs.empty();
+  // A run in another precision must not be given values that were computed in float.
+  const bool is_exact = keeps_types(graph.target()) || node.inputs.empty();
   if (!op || op->dependence == Dependence::kUnknown || !is_exact) return std::nullopt;
   const Kernel kernel = build_kernel(node, host);
   Graph alone{.nodes = {node}};
@@ -73,7 +73,7 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
     const Tensor* training = node.has_input(2) ? graph.constant_tensor(node.inputs[2]) : nullptr;
     is_identity = (!node.has_output(1) || graph.uses(node.outputs[1]) == 0) &&
                   (!node.has_input(2) || (training && !training->any().item<bool>()));
-  } else if (node.is("Cast") && node.opset >= 6 && graph.target().precision != Precision::kFloat64) {
+  } else if (node.is("Cast") && node.opset >= 6 && keeps_types(graph.target())) {
     is_identity = type != ElementType::kUndefined && node.attr<int64_t>("to") == static_cast<int64_t>(type);
   }
   return is_identity ? std::optional(Patch::alias(node.outputs[0], node.inputs[0])) : std::nullopt;

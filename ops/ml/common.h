@@ -5,7 +5,10 @@
 
 namespace rushlight::ops::ml {
 
-inline const std::string kDomain = "ai.onnx.ml:";
+template <class Definition>
+Operator& add(Registry& ops, const std::string& name, int64_t since, Definition definition) {
+  return ops.add("ai.onnx.ml:" + name, since, std::move(definition)).runs_on(Placement::kHost);
+}
 
 /// In the order of TreeEnsemble's numbers.
 enum class PostTransform : uint8_t { kNone, kSoftmax, kLogistic, kSoftmaxZero, kProbit };

@@ -210,19 +210,19 @@ Kernel scaler(const Node& node) {
 }  // namespace
 
 void add_ml_feature_ops(Registry& ops) {
-  ops.add(kDomain + "ArrayFeatureExtractor", 1, array_feature_extractor).carry(Carry::kBits);
-  ops.add(kDomain + "Binarizer", 1, binarizer);
-  ops.add(kDomain + "CastMap", 1, cast_map).depends_on(Dependence::kInputValues);
-  ops.add(kDomain + "CategoryMapper", 1, category_mapper);
-  ops.add(kDomain + "DictVectorizer", 1, dict_vectorizer);
-  ops.add(kDomain + "FeatureVectorizer", 1, feature_vectorizer);
-  ops.add(kDomain + "Imputer", 1, imputer);
-  ops.add(kDomain + "LabelEncoder", 1, label_encoder_1);
-  ops.add(kDomain + "LabelEncoder", 2, label_encoder_2);
-  ops.add(kDomain + "Normalizer", 1, normalizer);
-  ops.add(kDomain + "OneHotEncoder", 1, one_hot_encoder);
-  ops.add(kDomain + "Scaler", 1, scaler);
-  ops.add(kDomain + "ZipMap", 1, zip_map).depends_on(Dependence::kInputValues);
+  add(ops, "ArrayFeatureExtractor", 1, array_feature_extractor).carry(Carry::kBits);
+  add(ops, "Binarizer", 1, binarizer);
+  add(ops, "CastMap", 1, cast_map).depends_on(Dependence::kInputValues);
+  add(ops, "CategoryMapper", 1, category_mapper);
+  add(ops, "DictVectorizer", 1, dict_vectorizer);
+  add(ops, "FeatureVectorizer", 1, feature_vectorizer);
+  add(ops, "Imputer", 1, imputer);
+  add(ops, "LabelEncoder", 1, label_encoder_1);
+  add(ops, "LabelEncoder", 2, label_encoder_2);
+  add(ops, "Normalizer", 1, normalizer);
+  add(ops, "OneHotEncoder", 1, one_hot_encoder);
+  add(ops, "Scaler", 1, scaler);
+  add(ops, "ZipMap", 1, zip_map).depends_on(Dependence::kInputValues);
 }
 
 }  // namespace rushlight::ops

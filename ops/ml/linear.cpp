@@ -189,10 +189,10 @@ class SvmClassifier {
 }  // namespace
 
 void add_ml_linear_ops(Registry& ops) {
-  ops.add(kDomain + "LinearClassifier", 1, linear_classifier);
-  ops.add(kDomain + "LinearRegressor", 1, linear_regressor);
-  ops.add(kDomain + "SVMClassifier", 1, [](const Node& node) -> Kernel { return SvmClassifier(node); });
-  ops.add(kDomain + "SVMRegressor", 1, svm_regressor);
+  add(ops, "LinearClassifier", 1, linear_classifier);
+  add(ops, "LinearRegressor", 1, linear_regressor);
+  add(ops, "SVMClassifier", 1, [](const Node& node) -> Kernel { return SvmClassifier(node); });
+  add(ops, "SVMRegressor", 1, svm_regressor);
 }
 
 }  // namespace rushlight::ops

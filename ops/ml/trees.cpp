@@ -184,9 +184,9 @@ Kernel tree_ensemble(const Node& node) {
 }  // namespace
 
 void add_ml_tree_ops(Registry& ops) {
-  ops.add(kDomain + "TreeEnsemble", 5, tree_ensemble);
-  ops.add(kDomain + "TreeEnsembleClassifier", 1, tree_ensemble_classifier);
-  ops.add(kDomain + "TreeEnsembleRegressor", 1, tree_ensemble_regressor);
+  add(ops, "TreeEnsemble", 5, tree_ensemble);
+  add(ops, "TreeEnsembleClassifier", 1, tree_ensemble_classifier);
+  add(ops, "TreeEnsembleRegressor", 1, tree_ensemble_regressor);
 }
 
 }  // namespace rushlight::ops

@@ -3,7 +3,10 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "runtime/exec/placement.h"
+#include "runtime/exec/precision.h"
 #include "runtime/exec/program.h"
 #include "rushlight/schema.h"
 
@@ -18,16 +21,22 @@ const Operator& operator_of(const Node& node, const Target& target) {
   return *op;
 }
 
-// Whatever narrower type a kernel chose, the next one gets a double.
-Kernel with_float64_outputs(Kernel kernel, const Target& target) {
-  const Positions host_inputs = kernel.host_inputs();
-  return Kernel([kernel = std::move(kernel), target](Call& call) {
-           kernel(call);
-           for (size_t i = 0; i < call.output_count(); ++i) {
-             if (call.output(i).is_tensor()) call.set(i, adapt_to(target, call.output(i)));
-           }
-         })
-      .reading_on_host(host_inputs);
+Value adapt_constant(const Target& target, const Value& value) {
+  const Value wide = target.precision == Precision::kFloat64 ? widen_to_float64(value) : value;
+  return wide.is_tensor() && wide.tensor().numel() > kLargestHostTensor ? move_to(target.device, wide) : wide;
+}
+
+// A node's kernel as part of a plan, where it is known which of its inputs are constants.
+Kernel step_kernel(const Node& node, const Target& target, const std::vector<Value>& constants, Positions fixed) {
+  const bool rounds = target.precision == Precision::kFloat16 && node.subgraphs().empty();
+  Target inner = target;
+  if (rounds) inner.precision = Precision::kModel;
+  const Placement placement = operator_of(node, target).placement;
+  if (placement == Placement::kHost) inner.device = at::kCPU;
+  Kernel kernel = build_kernel(node, inner);
+  if (rounds && !node.inputs.empty() && !(target.keep_float32 && target.keep_float32->contains(node.id())))
+    kernel = with_float16_rounding(std::move(kernel), fixed);
+  return target.device.is_cpu() ? kernel : with_placement(std::move(kernel), node, placement, target.device, constants);
 }
 
 std::vector<std::pair<uint32_t, uint32_t>> same_type_pairs(const Node& node) {
@@ -126,24 +135,11 @@ void plan_shape_steps(Plan::Program& program, const std::vector<ValueInfo>& inpu
 
 }  // namespace
 
-Value adapt_to(const Target& target, const Value& value) {
-  if (value.is_sequence()) {
-    Sequence adapted;
-    for (const Value& item : value.sequence().items) adapted.items.push_back(adapt_to(target, item));
-    return adapted;
-  }
-  if (!value.is_tensor()) return value;
-  const Tensor& tensor = value.tensor();
-  const bool widens = target.precision == Precision::kFloat64 && is_real(tensor.scalar_type());
-  if (!widens && tensor.device() == target.device) return value;
-  return tensor.to(target.device, widens ? at::kDouble : tensor.scalar_type());
-}
-
 Kernel build_kernel(const Node& node, const Target& target) {
   const Operator& op = operator_of(node, target);
   Kernel kernel = op.build(node, target);
   if (op.carried != Carry::kNothing) kernel = with_carrier(std::move(kernel), node, op.carried, op.carried_input);
-  if (target.precision == Precision::kFloat64) kernel = with_float64_outputs(std::move(kernel), target);
+  if (target.precision == Precision::kFloat64) kernel = with_float64_outputs(std::move(kernel));
   return kernel;
 }
 
@@ -160,16 +156,26 @@ Plan::Plan(Graph graph, const Target& target, bool cache_shapes) {
   };
   for (const Constant& initializer : std::exchange(graph.initializers, {})) {
     operands[initializer.name] = {Place::kConstant, static_cast<uint32_t>(program->constants.size())};
-    program->constants.push_back(adapt_to(target, initializer.value));
+    program->constants.push_back(adapt_constant(target, initializer.value));
   }
   for (const ValueInfo& input : graph.inputs) new_slot(input.name);
   program->input_count = graph.inputs.size();
   program->steps.reserve(graph.nodes.size());
+  std::unordered_set<std::string> made_of_nothing;
   for (Node& node : graph.nodes) {
-    Kernel kernel = in_context([&] { return node.label(); }, [&] { return build_kernel(node, target); });
+    std::vector<Operand> inputs;
+    std::vector<Value> constants;
+    Positions fixed;
+    for (const std::string& name : node.inputs) {
+      const Operand& input = inputs.emplace_back(find(name));
+      if (input.place == Place::kConstant || made_of_nothing.contains(name)) fixed.add(constants.size());
+      constants.push_back(input.place == Place::kConstant ? program->constants[input.index] : Value{});
+    }
+    if (node.inputs.empty()) made_of_nothing.insert(node.outputs.begin(), node.outputs.end());
+    Kernel kernel =
+        in_context([&] { return node.label(); }, [&] { return step_kernel(node, target, constants, fixed); });
     drop_weights(node);
-    Step& step = program->steps.emplace_back(std::move(node), std::move(kernel));
-    for (const std::string& name : step.node.inputs) step.inputs.push_back(find(name));
+    Step& step = program->steps.emplace_back(std::move(node), std::move(kernel), std::move(inputs));
     for (const std::string& name : step.node.outputs) step.outputs.push_back(name.empty() ? Operand{} : new_slot(name));
     step.same_type = same_type_pairs(step.node);
     program->widest_step = std::max(program->widest_step, step.inputs.size() + step.outputs.size());

@@ -2,6 +2,7 @@
 #include <c10/util/SmallVector.h>
 
 #include "runtime/exec/program.h"
+#include "rushlight/device.h"
 
 namespace rushlight {
 namespace {
@@ -103,7 +104,10 @@ std::vector<Value> Plan::run(std::vector<Value> inputs, Context& context) const 
     }
     for (const uint32_t slot : step.drops) frame[slot] = {};
   }
-  if (program.has_shape_steps && !recalled) program.shape_values.insert(key, std::move(remembered));
+  if (program.has_shape_steps && !recalled) {
+    synchronize(context.device);  // The next run may be on another stream.
+    program.shape_values.insert(key, std::move(remembered));
+  }
 
   std::vector<Value> outputs;
   outputs.reserve(program.outputs.size());

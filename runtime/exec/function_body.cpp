@@ -9,20 +9,6 @@
 namespace rushlight {
 namespace {
 
-// Undoes what preparing did to the node's subgraphs, so that they can be prepared again inside the body.
-void make_captures_implicit(Node& node) {
-  for (Graph* graph : node.subgraphs()) {
-    for (size_t i = 0; i < node.captures; ++i) {
-      const std::string inner = graph->inputs.back().name;
-      const std::string& outer = node.inputs[node.inputs.size() - 1 - i];
-      graph->inputs.pop_back();
-      if (!inner.empty() && inner != outer) graph->nodes.push_back({"Identity", {outer}, {inner}});
-    }
-    for (Node& inner : graph->nodes) make_captures_implicit(inner);
-  }
-  node.inputs.resize(node.inputs.size() - std::exchange(node.captures, 0));
-}
-
 Plan compile_body(Node node, const Call& call, const Target& target) {
   Model model;
   std::vector<Type> types;

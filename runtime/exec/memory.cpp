@@ -1,11 +1,13 @@
 #include "rushlight/memory.h"
 
 #include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -21,6 +23,29 @@ constexpr size_t kPooledFrom = size_t{32} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kMaxIdleBytes = size_t{1} << 30;
 constexpr size_t kMaxIdleBlocks = 256;
+
+// AddressSanitizer must see where each tensor ends.
+constexpr bool kIsSanitized = C10_ASAN_ENABLED;
+
+void check_size(size_t size) {
+  require(size <= allocation_limit(), "a tensor of {} bytes is above the limit of {} (RUSHLIGHT_ALLOCATION_LIMIT)",
+          size, allocation_limit());
+}
+
+class Limited final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t size) override {
+    check_size(size);
+    return inner_->allocate(size);
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return inner_->raw_deleter(); }
+  void copy_data(void* destination, const void* source, size_t size) const override {
+    inner_->copy_data(destination, source, size);
+  }
+
+ private:
+  c10::Allocator* inner_ = c10::GetCPUAllocator();
+};
 
 class Block {
  public:
@@ -68,6 +93,8 @@ class Pool final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t size) override {
+    check_size(size);
+    if (kIsSanitized) return c10::GetDefaultCPUAllocator()->allocate(size);
     if (size < kPooledFrom) return allocate_small(size);
     Block* block = take(size).release();
     const auto give_back = [](void* context) { instance().put(std::unique_ptr<Block>(static_cast<Block*>(context))); };
@@ -123,6 +150,23 @@ class Pool final : public c10::Allocator {
 at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype, at::MemoryFormat format) {
   return at::Tensor(
       at::detail::empty_generic(shape, &Pool::instance(), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype, format));
+}
+
+size_t allocation_limit() {
+  static const auto kLimit = [] {
+    const char* given = std::getenv("RUSHLIGHT_ALLOCATION_LIMIT");
+    auto limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE));
+    const char* end = given ? given + std::strlen(given) : nullptr;
+    require(!given || std::from_chars(given, end, limit).ptr == end,
+            "RUSHLIGHT_ALLOCATION_LIMIT must be a number of bytes");
+    return limit;
+  }();
+  return kLimit;
+}
+
+void limit_libtorch_allocations() {
+  static Limited& limited = *new Limited;
+  c10::SetCPUAllocator(&limited);
 }
 
 void discard_pages(void* first, size_t size) {

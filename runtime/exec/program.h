@@ -41,7 +41,4 @@ struct Plan::Program {
   ShapeCache<std::vector<Value>> shape_values;
 };
 
-/// The value as the target holds it: on its device and in its precision.
-Value adapt_to(const Target& target, const Value& value);
-
 }  // namespace rushlight

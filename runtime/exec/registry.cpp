@@ -32,8 +32,10 @@ const Operator* Registry::find(const Node& node) const {
     const auto newer = versions->second.upper_bound(node.opset);
     if (newer != versions->second.begin()) return &std::prev(newer)->second;
   }
-  static const Operator kByFunctionBody{
-      .build = function_body_kernel, .dependence = Dependence::kInputValues, .rewrites_subgraphs = false};
+  static const Operator kByFunctionBody{.build = function_body_kernel,
+                                        .dependence = Dependence::kInputValues,
+                                        .rewrites_subgraphs = false,
+                                        .placement = Placement::kAnywhere};
   const Schema* schema = find_schema(node);
   return schema && schema->has_function_body ? &kByFunctionBody : nullptr;
 }

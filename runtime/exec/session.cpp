@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -9,26 +10,29 @@
 #include <set>
 #include <unordered_map>
 
-#include "runtime/exec/program.h"
+#include "runtime/exec/placement.h"
+#include "runtime/exec/precision.h"
+#include "runtime/exec/survey.h"
 #include "runtime/graph/prepare.h"
 #include "runtime/graph/rewrite_driver.h"
 #include "rushlight/memory.h"
-#include "rushlight/schema.h"
+#include "rushlight/plan.h"
 
 namespace rushlight {
 namespace {
 
-// The calling thread's settings for the time of a load or a run. Nothing process-wide is touched.
+// The calling thread's settings for the time of a load or a run.
 class ThreadSettings {
  public:
-  explicit ThreadSettings(int threads) {
-    if (threads == 0) return;
-    previous_threads_ = at::get_num_threads();
-    if (previous_threads_ == threads) {
-      previous_threads_ = 0;
-    } else {
-      omp_set_num_threads(threads);
+  ThreadSettings(const Target& target, int threads, bool record_gradients) {
+    if (!record_gradients) no_autograd_.emplace();
+    if (!target.device.is_cpu()) {
+      current_device_.reset_device(target.device);
+      tf32_.emplace(target.precision == Precision::kTF32);
     }
+    if (threads == 0 || threads == at::get_num_threads()) return;
+    previous_threads_ = at::get_num_threads();
+    omp_set_num_threads(threads);
   }
   ThreadSettings(const ThreadSettings&) = delete;
   ThreadSettings& operator=(const ThreadSettings&) = delete;
@@ -37,44 +41,40 @@ class ThreadSettings {
   }
 
  private:
-  at::AutoDispatchBelowADInplaceOrView no_autograd_;
+  std::optional<at::AutoDispatchBelowADInplaceOrView> no_autograd_;
+  c10::OptionalDeviceGuard current_device_;
+  std::optional<Tf32Choice> tf32_;
   int previous_threads_ = 0;
 };
 
-void collect_unsupported(const Graph& graph, const Registry& registry, std::set<std::string>& found) {
-  for (const Node& node : graph.nodes) {
-    for (const Graph* subgraph : node.subgraphs()) collect_unsupported(*subgraph, registry, found);
-    if (registry.find(node)) continue;
-    const std::string domain = node.domain.empty() ? "ai.onnx" : node.domain;
-    const int64_t newest = newest_opset(node.domain).value_or(INT64_MAX);
-    found.insert(node.opset > newest ? text("opset {} of domain {} is newer than {}, the newest that rushlight knows",
-                                            node.opset, domain, newest)
-                                     : text("{} (domain {}, opset {})", node.op_type, domain, node.opset));
-  }
-}
-
-Names unsupported_in(const Graph& graph, const Registry& registry) {
-  std::set<std::string> found;
-  collect_unsupported(graph, registry, found);
-  return {found.begin(), found.end()};
-}
-
-void check_device(at::Device device) {
-  if (!device.is_cuda()) return;
-  require(at::hasCUDA(), "CUDA is not available: this libtorch was built without it, or finds no GPU");
-  require(device.index() < static_cast<int>(at::getNumGPUs()), "there is no device {}", device.str());
-}
-
 Plan compile(Graph graph, const Target& target) {
-  rewrite(graph, target, Stage::kRequired);
-  if (const Names missing = unsupported_in(graph, *target.registry); !missing.empty()) {
-    fail("the model needs operators that are not supported:\n  {}", join(missing, "\n  "));
-  }
+  make_runnable(graph, target);
   const bool fast = target.plan == PlanKind::kFast;
   if (fast) optimize(graph, target);
   Plan plan(std::move(graph), target, fast);
   release_idle_memory();
+  synchronize(target.device);  // A run may use another stream than the weights came by.
   return plan;
+}
+
+// A few integers from the host are likely sizes or a trip count, which are read there.
+Value adapt_input(const Target& target, const Value& value) {
+  constexpr int64_t kLongestShape = 8;
+  if (target.precision == Precision::kFloat64) return move_to(target.device, widen_to_float64(value));
+  const bool stays = value.is_tensor() && value.tensor().is_cpu() && !value.tensor().is_floating_point() &&
+                     value.tensor().numel() <= kLongestShape;
+  return stays ? value : move_to(target.device, value);
+}
+
+// A run in float64 also takes doubles where the model declares a narrower real type.
+void check_input(const Value& value, const Type& declared, Precision precision) {
+  const bool is_widened = precision == Precision::kFloat64 && value.element_type() == ElementType::kDouble &&
+                          device_holds(declared.element) && is_real(dtype_of(declared.element));
+  if (is_widened) {
+    check_type(value, {.kind = declared.kind, .shape = declared.shape});
+  } else {
+    check_type(value, declared);
+  }
 }
 
 // An output may be a weight, an input, a cached value or a view of another output.
@@ -100,6 +100,7 @@ void make_private(Value& value) {
 struct Session::State {
   Target target;
   int threads = 0;
+  Model header;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> optional_inputs;
   std::vector<ValueInfo> outputs;
@@ -118,11 +119,14 @@ struct Session::State {
 
   void load(Model model, const SessionOptions& options) {
     require(options.threads >= 0, "the number of threads cannot be negative");
-    check_device(options.device);
-    target = {options.registry, options.plan, options.device, options.precision};
+    target = {options.registry, options.plan, resolve_device(options.device), options.precision,
+              std::make_shared<std::set<std::string>>(options.keep_float32.begin(), options.keep_float32.end())};
     threads = options.threads;
-    const ThreadSettings settings(threads);
-    Graph graph = prepare(std::move(model), options.outputs);
+    const ThreadSettings settings(target, threads, false);
+    Model body{std::move(model.graph), std::move(model.functions), model.opsets};
+    header = std::move(model);
+    header.graph = {.name = body.graph.name};
+    Graph graph = prepare(std::move(body), options.outputs);
     outputs = graph.outputs;
     split_inputs(graph);
     if (!optional_inputs.empty()) {
@@ -165,6 +169,8 @@ Session::Session(const std::filesystem::path& path, const SessionOptions& option
 const std::vector<ValueInfo>& Session::inputs() const { return state_->inputs; }
 const std::vector<ValueInfo>& Session::optional_inputs() const { return state_->optional_inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->outputs; }
+const Model& Session::header() const { return state_->header; }
+at::Device Session::device() const { return state_->target.device; }
 std::vector<const Node*> Session::nodes() const { return state_->plan_for(false).nodes(); }
 
 const ValueInfo& Session::input(std::string_view name) const {
@@ -177,7 +183,8 @@ const ValueInfo& Session::input(std::string_view name) const {
 
 std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) const {
   const State& state = *state_;
-  const ThreadSettings settings(state.threads);
+  require(!options.record_gradients || state.target.plan == PlanKind::kPlain, "gradients need the plain plan");
+  const ThreadSettings settings(state.target, state.threads, options.record_gradients);
   std::vector<Value> arguments;
   size_t used = 0;
   const auto bind = [&](const ValueInfo& info, const Value* fallback) {
@@ -187,14 +194,14 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
       fail("input '{}' ({}) is missing", info.name, describe(info.type));
     }
     if (found == feeds.end()) {
-      arguments.push_back(fallback ? adapt_to(state.target, *fallback) : Value{});
+      arguments.push_back(fallback ? adapt_input(state.target, *fallback) : Value{});
       return;
     }
     ++used;
     in_context([&] { return text("input '{}'", info.name); },
                [&] {
-                 check_type(found->second, info.type);
-                 arguments.push_back(adapt_to(state.target, found->second));
+                 check_input(found->second, info.type, state.target.precision);
+                 arguments.push_back(adapt_input(state.target, found->second));
                });
   };
   for (const ValueInfo& info : state.inputs) bind(info, nullptr);
@@ -210,16 +217,17 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
   context.observer = options.observer;
   context.stop = options.stop;
   try {
+    const auto checks = context.device.is_cpu() ? nullptr : std::make_unique<DeferredChecks>();
     std::vector<Value> results = state.plan_for(overrides).run(std::move(arguments), context);
+    if (checks) {
+      for (Value& result : results) result = move_to(context.device, result);
+      checks->settle();
+    }
     std::ranges::for_each(results, make_private);
     return results;
   } catch (const std::exception& error) {
     throw Error(cause_of(error));
   }
-}
-
-Names unsupported_operators(const Model& model, const Registry& registry) {
-  return unsupported_in(inline_functions(model), registry);
 }
 
 }  // namespace rushlight

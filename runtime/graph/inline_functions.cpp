@@ -12,25 +12,6 @@ namespace {
 
 using Renames = std::unordered_map<std::string, std::string>;
 
-template <class Visit>
-void for_each_name(Graph& graph, const Visit& visit);
-
-template <class Visit>
-void for_each_name(Node& node, const Visit& visit) {
-  std::ranges::for_each(node.inputs, visit);
-  std::ranges::for_each(node.outputs, visit);
-  for (Graph* graph : node.subgraphs()) for_each_name(*graph, visit);
-}
-
-template <class Visit>
-void for_each_name(Graph& graph, const Visit& visit) {
-  for (ValueInfo& input : graph.inputs) visit(input.name);
-  for (ValueInfo& output : graph.outputs) visit(output.name);
-  for (Constant& initializer : graph.initializers) visit(initializer.name);
-  for (SparseConstant& initializer : graph.sparse_initializers) visit(initializer.values.name);
-  for (Node& node : graph.nodes) for_each_name(node, visit);
-}
-
 // Replaces each reference by the call's attribute or the function's default; with neither, it is unset.
 void bind_attributes(Node& node, const Attributes& given, const Attributes& defaults) {
   for (Graph* graph : node.subgraphs()) {
@@ -71,6 +52,7 @@ class Inliner {
       functions_[{function.domain, function.name, function.overload}] = &function;
     }
     for_each_name(model.graph, [&](const std::string& name) { taken_.insert(name); });
+    expanded_size(model.graph.nodes, 0);
   }
 
   void expand(std::vector<Node>& nodes, size_t depth = 0) {
@@ -84,21 +66,41 @@ class Inliner {
         continue;
       }
       const Function* function = found->second;
-      require(active_.insert(function).second, "function '{}' calls itself", node.qualified_op());
       std::vector<Node> body = in_context([&] { return node.label(); }, [&] { return instantiate(*function, node); });
       expand(body, depth + 1);
-      active_.erase(function);
       std::ranges::move(body, std::back_inserter(expanded));
     }
     nodes = std::move(expanded);
   }
 
  private:
+  // Counts before anything is copied, so that a model past the limit is refused at once.
+  size_t expanded_size(const std::vector<Node>& nodes, size_t depth) {
+    require(depth <= kMaxNesting, "subgraphs and function calls nest more than {} deep", kMaxNesting);
+    size_t size = 0;
+    for (const Node& node : nodes) {
+      size += 1;
+      for (const Graph* graph : node.subgraphs()) size += expanded_size(graph->nodes, depth + 1);
+      if (const auto found = functions_.find({node.domain, node.op_type, node.overload}); found != functions_.end()) {
+        if (sizes_.try_emplace(found->second).second) {
+          const size_t measured = expanded_size(found->second->nodes, depth + 1);
+          sizes_[found->second] = measured;
+        }
+        require(sizes_[found->second].has_value(), "function '{}' calls itself", node.qualified_op());
+        size += *sizes_[found->second];
+      }
+      require(size <= kMaxInlinedNodes, "local functions expand to more than {} nodes", kMaxInlinedNodes);
+    }
+    return size;
+  }
+
   std::vector<Node> instantiate(const Function& function, const Node& call) {
     require(call.inputs.size() <= function.inputs.size() && call.outputs.size() <= function.outputs.size(),
             "the function takes {} inputs and gives {} outputs", function.inputs.size(), function.outputs.size());
-    inlined_ += function.nodes.size() + 1;
-    require(inlined_ <= kMaxInlinedNodes, "local functions expand to more than {} nodes", kMaxInlinedNodes);
+
+    // Graphs that are passed as attributes escape the count above.
+    copied_ += function.nodes.size();
+    require(copied_ <= kMaxInlinedNodes, "local functions expand to more than {} nodes", kMaxInlinedNodes);
 
     Renames renames{{"", ""}};
     for (size_t i = 0; i < function.inputs.size(); ++i) {
@@ -134,10 +136,10 @@ class Inliner {
   }
 
   std::map<std::tuple<std::string, std::string, std::string>, const Function*> functions_;
-  std::unordered_set<const Function*> active_;
+  std::unordered_map<const Function*, std::optional<size_t>> sizes_;  // Absent while it is being measured.
   std::unordered_set<std::string> taken_;
   size_t suffix_ = 0;
-  size_t inlined_ = 0;
+  size_t copied_ = 0;
 };
 
 }  // namespace

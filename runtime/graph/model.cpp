@@ -70,11 +70,12 @@ std::string describe(const Attribute& attribute) {
 
 std::string Node::qualified_op() const { return domain.empty() ? op_type : domain + ":" + op_type; }
 
-std::string Node::label() const {
+const std::string& Node::id() const {
   const auto output = std::ranges::find_if_not(outputs, &std::string::empty);
-  if (name.empty() && output != outputs.end()) return text("the node of '{}' ({})", *output, op_type);
-  return text("node '{}' ({})", name, op_type);
+  return name.empty() && output != outputs.end() ? *output : name;
 }
+
+std::string Node::label() const { return text("{} '{}' ({})", id() == name ? "node" : "the node of", id(), op_type); }
 
 size_t Node::choice(std::string_view key, std::initializer_list<std::string_view> choices) const {
   const auto& value = attr<std::string>(key);
@@ -85,6 +86,21 @@ size_t Node::choice(std::string_view key, std::initializer_list<std::string_view
 
 std::vector<Graph*> Node::subgraphs() { return graphs_of<Graph>(*this); }
 std::vector<const Graph*> Node::subgraphs() const { return graphs_of<const Graph>(*this); }
+
+void for_each_name(Node& node, const std::function<void(std::string&)>& visit) {
+  for (std::string& input : node.inputs) visit(input);
+  for (std::string& output : node.outputs) visit(output);
+  for (Graph* graph : node.subgraphs()) for_each_name(*graph, visit);
+}
+
+void for_each_name(Graph& graph, const std::function<void(std::string&)>& visit) {
+  for (ValueInfo& input : graph.inputs) visit(input.name);
+  for (ValueInfo& output : graph.outputs) visit(output.name);
+  for (ValueInfo& info : graph.value_info) visit(info.name);
+  for (Constant& initializer : graph.initializers) visit(initializer.name);
+  for (SparseConstant& initializer : graph.sparse_initializers) visit(initializer.values.name);
+  for (Node& node : graph.nodes) for_each_name(node, visit);
+}
 
 void Node::fail_attribute_type(std::string_view key, const Attribute& wanted) const {
   fail("attribute '{}' must be {}, not {}", key, kind_of(wanted), kind_of(attributes.find(key)->second));

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "rushlight/plan.h"
 #include "rushlight/schema.h"
 
 namespace rushlight {
@@ -149,6 +150,19 @@ Graph prepare(Model model, const Names& outputs) {
   if (!outputs.empty()) select_outputs(graph, outputs);
   close_graph(graph, nullptr, 0);
   return graph;
+}
+
+void make_captures_implicit(Node& node) {
+  for (Graph* graph : node.subgraphs()) {
+    for (size_t i = 0; i < node.captures; ++i) {
+      const std::string inner = graph->inputs.back().name;
+      const std::string& outer = node.inputs[node.inputs.size() - 1 - i];
+      graph->inputs.pop_back();
+      if (!inner.empty() && inner != outer) graph->nodes.push_back({"Identity", {outer}, {inner}});
+    }
+    for (Node& inner : graph->nodes) make_captures_implicit(inner);
+  }
+  node.inputs.resize(node.inputs.size() - std::exchange(node.captures, 0));
 }
 
 void prune(Graph& graph) {

@@ -9,15 +9,9 @@ inline constexpr size_t kMaxNesting = 64;
 /// Inlining local functions may produce this many nodes.
 inline constexpr size_t kMaxInlinedNodes = 2'000'000;
 
-/// The model's graph with its local functions inlined and each node's opset filled in.
-Graph inline_functions(Model model);
-
 /// The graph that sessions compile: functions inlined, schema defaults filled in, sparse initializers
 /// made dense, captured values made explicit, and nodes in an order in which they can run.
 /// With `outputs`, those values take the place of the graph's own outputs.
 Graph prepare(Model model, const Names& outputs = {});
-
-/// Removes the nodes and initializers that no output depends on.
-void prune(Graph& graph);
 
 }  // namespace rushlight

@@ -85,6 +85,9 @@ int64_t element_count(at::IntArrayRef shape) {
     if (size < 0) fail("the shape {} has a negative dimension", describe(shape));
     if (c10::mul_overflows(count, size, &count)) fail("the shape {} has too many elements", describe(shape));
   }
+  if (std::cmp_greater(count, allocation_limit())) [[unlikely]] {
+    fail("the shape {} has too many elements for the limit of {} bytes a tensor", describe(shape), allocation_limit());
+  }
   return count;
 }
 

@@ -5,6 +5,7 @@
 #include <onnx/defs/parser.h>
 
 #include <cstring>
+#include <unordered_set>
 
 #include "runtime/onnx/open_file.h"
 #include "runtime/onnx/proto.h"
@@ -19,6 +20,7 @@ using Wire = google::protobuf::internal::WireFormatLite;
 using BlobAt = std::function<Blob(uint64_t offset, uint64_t size)>;
 
 constexpr uint64_t kProtobufLimit = INT32_MAX;
+constexpr size_t kMappedFrom = size_t{4} << 20;
 constexpr size_t kExternalFrom = 1024;
 constexpr size_t kExternalAlignment = 4096;
 
@@ -46,9 +48,28 @@ void parse_except(io::CodedInputStream& in, int number, google::protobuf::Messag
   require_well_formed(in.BytesUntilLimit() == 0 && proto.MergeFromString(rest));
 }
 
+// The initializers that only Gather reads. Other kernels might need them aligned, which data in a file is not.
+std::unordered_set<std::string> embedding_tables(const onnx::GraphProto& graph) {
+  std::unordered_set<std::string> tables;
+  for (const auto& node : graph.node()) {
+    if (node.op_type() == "Gather" && node.input_size() > 0) tables.insert(node.input(0));
+  }
+  for (const auto& node : graph.node()) {
+    if (std::ranges::any_of(node.attribute(), &onnx::AttributeProto::has_g)) return {};
+    const bool looks_up = node.op_type() == "Gather" && node.domain().empty();
+    for (int i = looks_up ? 1 : 0; i < node.input_size(); ++i) tables.erase(node.input(i));
+  }
+  for (const auto& output : graph.output()) tables.erase(output.name());
+  return tables;
+}
+
+void refuse_other_kinds(std::string_view start) {
+  if (const auto kind = mistaken_kind(start)) fail("not an ONNX model: the file is {}", *kind);
+}
+
 // Protobuf would copy every weight into a string. This notes where each lies, to be read once into its tensor.
-Model read_model(io::ZeroCopyInputStream& stream, uint64_t size, const BlobAt& blob_at, DataSource source) {
-  require(size > 0, "the file is empty");
+Model read_model(io::ZeroCopyInputStream& stream, uint64_t size, const BlobAt& blob_at, DataSource source,
+                 const LoadOptions& options = {}) {
   require(size <= kProtobufLimit, "an ONNX file cannot exceed 2 GB; larger weights belong in external data");
   onnx::ModelProto model;
   io::CodedInputStream in(&stream);
@@ -65,10 +86,17 @@ Model read_model(io::ZeroCopyInputStream& stream, uint64_t size, const BlobAt& b
     });
   });
   require_well_formed(model.has_graph());
-  return from_proto(model, source);
+  const auto tables = options.map_tables ? embedding_tables(model.graph()) : std::unordered_set<std::string>{};
+  for (auto& [tensor, blob] : source.detached) {
+    if (blob.size < kMappedFrom || !tables.contains(tensor->name())) blob.map = {};
+  }
+  Model result = from_proto(model, source);
+  result.files.assign(source.opened->files.begin(), source.opened->files.end());
+  return result;
 }
 
 Model read_bytes(std::string_view bytes, DataSource source) {
+  refuse_other_kinds(bytes);
   io::ArrayInputStream stream(bytes.data(), static_cast<int>(std::min<uint64_t>(bytes.size(), kProtobufLimit)));
   const auto blob_at = [&](uint64_t offset, uint64_t size) {
     return Blob{size, [=](std::span<char> destination) { std::memcpy(destination.data(), &bytes[offset], size); }};
@@ -116,7 +144,7 @@ void save_with_external_data(const Model& model, const fs::path& path) {
 
 }  // namespace
 
-Model Model::load(const fs::path& path) {
+Model Model::load(const fs::path& path, const LoadOptions& options) {
   std::error_code ignored;
   const bool seekable = fs::is_regular_file(path, ignored);
   const std::string piped = seekable ? "" : read_file(path);
@@ -124,10 +152,13 @@ Model Model::load(const fs::path& path) {
                     [&] {
                       if (!seekable) return read_bytes(piped, {});
                       const auto file = std::make_shared<OpenFile>(path);
+                      refuse_other_kinds(file->start());
                       io::FileInputStream stream(file->descriptor());
                       const auto blob_at = [&](uint64_t offset, uint64_t size) { return file->blob(offset, size); };
-                      return read_model(stream, file->size(), blob_at,
-                                        {fs::absolute(path).parent_path(), fs::canonical(path)});
+                      Model model = read_model(stream, file->size(), blob_at,
+                                               {fs::absolute(path).parent_path(), fs::canonical(path)}, options);
+                      model.files.insert(model.files.begin(), fs::absolute(path));
+                      return model;
                     });
 }
 

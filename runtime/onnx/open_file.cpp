@@ -1,11 +1,15 @@
 #include "runtime/onnx/open_file.h"
 
+#include <ATen/ATen.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <system_error>
+
+#include "rushlight/files.h"
 
 namespace rushlight {
 
@@ -35,6 +39,12 @@ OpenFile::OpenFile(const fs::path& path) : path_(path), descriptor_(open(path.c_
 
 OpenFile::~OpenFile() { close(descriptor_); }
 
+std::string OpenFile::start() const {
+  std::string bytes(std::min<uint64_t>(size_, kSniffedBytes), '\0');
+  blob(0, bytes.size()).read(bytes);
+  return bytes;
+}
+
 Blob OpenFile::blob(uint64_t offset, uint64_t size) const {
   require(offset <= size_ && size <= size_ - offset,
           "'{}' is too short: it has {} bytes, and {} are wanted from byte {}", path_.string(), size_, size, offset);
@@ -47,7 +57,15 @@ Blob OpenFile::blob(uint64_t offset, uint64_t size) const {
       done += static_cast<size_t>(count);
     }
   };
-  return {size, read};
+  const auto map = [file = shared_from_this(), offset, size](at::IntArrayRef shape, at::ScalarType dtype) {
+    const size_t lead = offset % static_cast<uint64_t>(getpagesize());
+    void* pages =
+        mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, file->descriptor_, static_cast<off_t>(offset - lead));
+    require(pages != MAP_FAILED, "cannot map '{}': {}", file->path_.string(), std::generic_category().message(errno));
+    madvise(pages, lead + size, MADV_RANDOM);
+    return at::from_blob(static_cast<char*>(pages) + lead, shape, [=](void*) { munmap(pages, lead + size); }, dtype);
+  };
+  return {size, read, map};
 }
 
 Blob external_data(const onnx::TensorProto& proto, uint64_t size, const DataSource& source) {
@@ -58,6 +76,7 @@ Blob external_data(const onnx::TensorProto& proto, uint64_t size, const DataSour
     if (entry.key() == "offset") offset = parse_size(entry);
     if (entry.key() == "length" && parse_size(entry) != 0) size = parse_size(entry);
   }
+  require(location.find('\0') == std::string::npos, "the name of its external data holds a NUL");
   if (!source.folder) fail("its data is in the file '{}', but no folder was given for it", location);
   const fs::path folder = fs::weakly_canonical(*source.folder);
   const fs::path file = fs::weakly_canonical(folder / location);
@@ -66,7 +85,12 @@ Blob external_data(const onnx::TensorProto& proto, uint64_t size, const DataSour
                          file.parent_path() == source.resolved->parent_path();
   require(is_inside(file, folder) || is_cached, "its external data '{}' is outside the model's folder", location);
   require(fs::is_regular_file(file), "its external data file '{}' is missing", (*source.folder / location).string());
-  return std::make_shared<OpenFile>(file)->blob(offset, size);
+  const auto data = std::make_shared<OpenFile>(file);
+  const std::string start = data->start();
+  if (start.starts_with("version ") && mistaken_kind(start)) fail("'{}' is {}", location, *mistaken_kind(start));
+  const std::scoped_lock lock(source.opened->mutex);
+  source.opened->files.insert(file);
+  return {size, data->blob(offset, size).read};
 }
 
 }  // namespace rushlight

@@ -5,7 +5,9 @@
 
 #include <filesystem>
 #include <functional>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <unordered_map>
 
@@ -17,6 +19,8 @@ namespace rushlight {
 struct Blob {
   uint64_t size = 0;
   std::function<void(std::span<char> destination)> read;
+  /// If set, the bytes stay in their file, and this gives them as a tensor.
+  std::function<Tensor(at::IntArrayRef shape, at::ScalarType dtype)> map;
 };
 
 /// Where the data of tensors is found.
@@ -24,6 +28,12 @@ struct DataSource {
   std::optional<std::filesystem::path> folder;    ///< Of external data.
   std::optional<std::filesystem::path> resolved;  ///< Where the model really is, if it was reached by a link.
   std::unordered_map<const onnx::TensorProto*, Blob> detached;
+
+  struct Opened {
+    std::mutex mutex;
+    std::set<std::filesystem::path> files;
+  };
+  std::shared_ptr<Opened> opened = std::make_shared<Opened>();  ///< The files of external data that were read.
 };
 
 /// These consume the message: what they leave in it becomes the annotations.

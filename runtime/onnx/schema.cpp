@@ -43,6 +43,7 @@ Schema convert(const OpSchema& source) {
                 .outputs = convert(source.outputs()),
                 .has_function_body = source.HasFunction() || source.HasContextDependentFunction()};
   for (const auto& [name, attribute] : source.attributes()) {
+    schema.attribute_kinds[name] = onnx::AttributeProto::AttributeType_Name(attribute.type);
     onnx::AttributeProto value = attribute.default_value;
     if (value.type() != onnx::AttributeProto::UNDEFINED) schema.defaults[name] = from_proto(value, {});
   }

@@ -81,6 +81,7 @@ Value read_value(const onnx::TensorProto& proto, const DataSource& source) {
   if (blob.size != size)
     fail("it has {} bytes of data, but {}{} needs {}", blob.size, name_of(type), describe(shape), size);
   const bool is_packed = bit_width(dtype) < 8;
+  if (blob.map && is_real(dtype)) return blob.map(shape, dtype);
   Tensor data = is_packed ? allocate({static_cast<int64_t>(size)}, at::kByte) : allocate(shape, dtype);
   if (size > 0) blob.read({static_cast<char*>(data.data_ptr()), size});
   if (dtype == at::kBool) return data.view(at::kByte) != 0;

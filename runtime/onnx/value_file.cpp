@@ -138,6 +138,8 @@ auto with_message(Kind kind, const Action& action) {
 
 Constant load_proto_value(const fs::path& path, const Type& declared) {
   const std::string bytes = read_file(path);
+  if (const auto kind = mistaken_kind(bytes); kind && (!bytes.empty() || declared.kind == Kind::kTensor))
+    fail("'{}' is not an ONNX value: the file is {}", path.string(), *kind);
   const auto parse_as = [&]<class Proto>(std::type_identity<Proto>) { return parse<Proto>(bytes, declared); };
   return in_context([&] { return text("'{}'", path.string()); }, [&] { return with_message(declared.kind, parse_as); });
 }

@@ -29,9 +29,9 @@ struct Shell {
     fs::create_directory_symlink(source_folder() / "models", folder / "models");
   }
 
-  Outcome operator()(const std::string& arguments) const {
+  Outcome operator()(const std::string& arguments, const std::string& before = "") const {
     const std::string command =
-        text("cd '{}' && '{}' {} >out 2>err", folder.path().string(), program_path().string(), arguments);
+        text("cd '{}' && {} '{}' {} >out 2>err", folder.path().string(), before, program_path().string(), arguments);
     const int status = std::system(command.c_str());  // NOLINT(*-mt-unsafe,*command-processor)
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
   }
@@ -114,8 +114,52 @@ TEST_CASE("bench, inspect and help report what they promise", "[cli]") {
              ContainsSubstring("x: float[N,2]") && ContainsSubstring("y = rushlight:Pointwise\n    t = Neg\n"));
   model_of("g (float x) => (y) { y = local.Odd (x) }").save(shell.folder / "u.onnx");
   CHECK(shell("inspect u.onnx --json").json()["unsupported"][0] == "Odd (domain local, opset 1)");
-  for (const std::string command : {"run", "test", "bench", "inspect", "ops"})
+  for (const std::string command : {"run", "test", "bench", "compare", "wrap", "inspect", "ops"})
     CHECK_THAT(shell(command + " --help").out, ContainsSubstring("rushlight " + command + " "));
+}
+
+TEST_CASE("compare gives a verdict, a page and a reproducer", "[cli]") {
+  const Shell shell;
+  const std::string compare = "compare m.onnx -i 'x=[[1,-2]]' ";
+  save_npz(shell.folder / "d.npz", {{"t", floats("[[-1,2]]")}, {"y", floats("[[0,2.1]]")}});
+  const Outcome outcome = shell(compare + "--load-outputs d.npz --json --report r.html --reproducer case");
+  CHECK(outcome.status == 1);
+  CHECK(outcome.json()["verdict"] == "mismatch");
+  CHECK(outcome.json()["culprits"][0]["op"] == "Relu");
+  CHECK_THAT(read_file(shell.folder / "r.html"), ContainsSubstring("wrong result"));
+  CHECK(shell("test case").out == "1 passed, 0 failed\n");
+  CHECK(shell(compare + "--load-outputs d.npz --atol y:0.2").out.starts_with("match: 2 values checked"));
+  CHECK(shell(compare + "--against '--precision f16'").status == 0);
+  CHECK(shell(compare + "--against-model m.onnx").status == 0);
+  check_refused(shell(compare), "--load-outputs");
+  check_refused(shell(compare + "--load-outputs d.npz --report d.npz"), "will not be overwritten");
+}
+
+TEST_CASE("A library adds operators", "[cli]") {
+  const Shell shell;
+  model_of("g (float x) => (y) { y = example.SoftClip <limit = 2.0> (x) }").save(shell.folder / "c.onnx");
+  fs::create_symlink(example_operators(), shell.folder / "ops.so");
+  CHECK(shell("run c.onnx -i x=100 --op-library ops.so").out == "y: float[] = 2\n");
+  check_refused(shell("run c.onnx -i x=100 --op-library m.onnx"), "cannot load the operator library");
+}
+
+TEST_CASE("A timeout and Ctrl-C end an endless loop", "[cli]") {
+  const Shell shell;
+  model_of(
+      R"(g (float x) => (y) { y = Loop ("", "", x) <body = b (int64 i, bool c, float v) => (c, w) { w = Neg (v) }> })")
+      .save(shell.folder / "l.onnx");
+  check_refused(shell("run l.onnx -i x=1 --timeout 0.1"), "timed out after 0.1 s");
+  check_refused(shell("run l.onnx -i x=1 --plan plain", "timeout --preserve-status --signal INT 4"), "interrupted");
+}
+
+TEST_CASE("A model comes through a pipe, and a full disk is reported", "[cli]") {
+  const Shell shell;
+  CHECK(shell("run /dev/stdin -i 'x=[[1,-2]]'", "cat m.onnx |").out == "y: float[1,2] = [[0, 2]]\n");
+  check_refused(shell("run m.onnx --random --profile /dev/full"), "No space left");
+  write_file(shell.folder / "y.npz", "old");
+  check_refused(shell("run m.onnx --random --input-shapes 'x:[9999,2]' --save-outputs y.npz", "ulimit -f 8;"),
+                "cannot write 'y.npz'");
+  CHECK(read_file(shell.folder / "y.npz") == "old");
 }
 
 TEST_CASE("The table in docs/operators.md is the registry's", "[cli]") {

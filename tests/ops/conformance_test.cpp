@@ -4,6 +4,7 @@
 #include <set>
 
 #include "rushlight/files.h"
+#include "tests/simulated_device.h"
 #include "tests/support.h"
 
 namespace rushlight::test {
@@ -27,12 +28,13 @@ const std::set<std::string> kMayDiffer{"test_bernoulli",
 
 TEST_CASE("The official cases pass", "[conformance]") {
   const PlanKind plan = GENERATE(PlanKind::kPlain, PlanKind::kFast);
+  const at::Device device = GENERATE(at::Device(at::kCPU), simulated_device());
   size_t count = 0;
   for (const char* suite : {"node", "simple", "pytorch-converted", "pytorch-operator"}) {
     for (const fs::path& folder : find_cases(conformance_folder() / suite)) {
       const std::string name = folder.filename().string();
-      const CaseResult result = run_case(folder, {.plan = plan});
-      CAPTURE(plan, name, result.message);
+      const CaseResult result = run_case(folder, {.plan = plan, .device = device});
+      CAPTURE(plan, device, name, result.message);
       CHECK((result.status == CaseResult::Status::kPass ||
              (result.status == CaseResult::Status::kFail && kMayDiffer.contains(name))));
       ++count;

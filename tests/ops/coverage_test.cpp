@@ -1,10 +1,12 @@
 // Every version of every standard operator, in every type that its schema allows.
 #include <algorithm>
+#include <catch2/generators/catch_generators.hpp>
 #include <set>
 #include <sstream>
 
 #include "rushlight/schema.h"
 #include "tests/ops/samples.h"
+#include "tests/simulated_device.h"
 #include "tests/support.h"
 
 namespace rushlight::test {
@@ -82,7 +84,7 @@ bool choose_output_type(Node& node, const Schema& schema, const std::string& typ
 }
 
 // What is wrong with running the sample in these types; empty if nothing is.
-std::string try_sample(const Schema& schema, const Sample& sample, const Binding& types) {
+std::string try_sample(const Schema& schema, const Sample& sample, const Binding& types, at::Device device) {
   Values inputs;
   std::istringstream words(sample.inputs);
   for (std::string word; words >> word;)
@@ -96,8 +98,10 @@ std::string try_sample(const Schema& schema, const Sample& sample, const Binding
   Node& node = model.graph.nodes[0];
   if (captures) node.inputs.pop_back();
   const bool is_chosen = choose_output_type(node, schema, output_type);
+  if (output_type == schema.outputs[0].allowed_types.back() || element_name(output_type) == "float")
+    keep_as_seed(model, inputs);
   try {
-    const Values outputs = run(Session(model, {.plan = PlanKind::kPlain}), inputs);
+    const Values outputs = run(Session(model, {.plan = PlanKind::kPlain, .device = device}), inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Schema::Parameter& output = *schema.output(i);
       const bool is_bound =
@@ -135,9 +139,10 @@ Binding bind(const Schema& schema, const std::string& variable, const std::strin
 }
 
 TEST_CASE("Every operator version has a kernel, which takes every allowed type", "[coverage]") {
+  const at::Device device = GENERATE(at::Device(at::kCPU), simulated_device());
   size_t tried = 0;
   for (const Schema* schema : all_schemas()) {
-    CAPTURE(schema->op_type, schema->since);
+    CAPTURE(schema->op_type, schema->since, device);
     CHECK(standard_registry().find({.op_type = schema->op_type, .domain = schema->domain, .opset = schema->since}) !=
           nullptr);
     if (schema->op_type == "Gradient") continue;  // It needs a graph around it, and has a test of its own.
@@ -151,7 +156,7 @@ TEST_CASE("Every operator version has a kernel, which takes every allowed type",
     for (const auto& [variable, type] : choices) {
       std::string problem = "no sample";
       for (const Sample& sample : samples_for(*schema)) {
-        if (!problem.empty()) problem = try_sample(*schema, sample, bind(*schema, variable, type));
+        if (!problem.empty()) problem = try_sample(*schema, sample, bind(*schema, variable, type), device);
       }
       if (!problem.empty()) refusals.push_back(text("{} = {}: {}", variable, type, problem));
       ++tried;

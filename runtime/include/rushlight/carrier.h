@@ -4,7 +4,7 @@
 
 #include "rushlight/kernel.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// How values of a type that ATen lacks kernels for pass through a kernel written for ordinary types.
 enum class Carry : uint8_t {
@@ -42,4 +42,4 @@ class Carrier {
 /// Carries the node's input `anchor`, and the inputs and outputs that its schema gives the same type.
 Kernel with_carrier(Kernel kernel, const Node& node, Carry modes, size_t anchor);
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

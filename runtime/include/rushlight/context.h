@@ -8,7 +8,7 @@
 
 #include "rushlight/model.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 class Call;
 
@@ -20,7 +20,9 @@ enum class PlanKind : uint8_t {
 enum class Precision : uint8_t {
   kModel,     ///< The types that the model declares.
   kFloat64,   ///< Every floating-point value is held as a double. A Cast still rounds.
+  kFloat16,   ///< Each node's floats are rounded to float16, as in a converted model. It is no faster.
   kBFloat16,  ///< Products with constant weights round their operands to bfloat16 and sum in float.
+  kTF32,      ///< On CUDA, products and convolutions of floats may use TF32.
 };
 
 /// Sees each node of a run, at any depth.
@@ -60,4 +62,4 @@ class Context {
   std::map<const void*, at::Generator> generators_;
 };
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

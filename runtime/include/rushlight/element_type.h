@@ -6,7 +6,9 @@
 #include <optional>
 #include <string_view>
 
-namespace rushlight {
+#include "rushlight/api.h"
+
+namespace RUSHLIGHT_API rushlight {
 
 using at::Tensor;
 
@@ -69,4 +71,4 @@ struct Narrowing {
 /// Converts between any two numeric types, by the rules of ONNX's Cast.
 Tensor convert(const Tensor& tensor, at::ScalarType to, Narrowing narrowing = {});
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

@@ -6,7 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace rushlight {
+#include "rushlight/api.h"
+
+namespace RUSHLIGHT_API rushlight {
 
 /// The only exception that leaves the library.
 class Error : public std::runtime_error {
@@ -67,4 +69,4 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return join(items, separator, [](const auto& item) { return text("{}", item); });
 }
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

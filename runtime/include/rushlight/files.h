@@ -8,7 +8,11 @@
 
 #include "rushlight/model.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
+
+inline constexpr size_t kSniffedBytes = 256;
+/// What a file is, going by its first bytes, if it is of a kind that is often mistaken for a model or a tensor.
+std::optional<std::string_view> mistaken_kind(std::string_view start);
 
 std::string read_file(const std::filesystem::path& path);
 /// Replaces the file only once all that `write` produces has reached the disk.
@@ -21,4 +25,4 @@ Constant load_proto_value(const std::filesystem::path& path, const Type& declare
 std::string proto_value_name(const std::filesystem::path& path);
 void save_proto_value(const std::filesystem::path& path, const Constant& value, const Type& declared = {});
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

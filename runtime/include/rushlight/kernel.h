@@ -9,7 +9,7 @@
 
 #include "rushlight/context.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// A set of input or output positions. Positions from 63 up share one bit.
 class Positions {
@@ -182,4 +182,4 @@ class Kernel {
   Positions host_inputs_;
 };
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

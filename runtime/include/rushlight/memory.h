@@ -2,11 +2,19 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace rushlight {
+#include "rushlight/api.h"
+
+namespace RUSHLIGHT_API rushlight {
 
 /// An uninitialized host tensor. Large blocks come from a pool, so a repeated run touches no new page.
 at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype = at::kFloat,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous);
+
+/// The most bytes that one tensor may take: half of the machine's memory.
+size_t allocation_limit();
+/// Holds libtorch's own kernels to that limit too. It wraps the allocator of the whole process, so only a
+/// program should call it, not a library.
+void limit_libtorch_allocations();
 
 /// Returns the pool's idle blocks to the operating system.
 void release_idle_memory();
@@ -19,4 +27,4 @@ inline bool is_unshared(const at::Tensor& tensor) {
   return tensor.use_count() == 1 && tensor.storage().use_count() == 1;
 }
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,7 +13,7 @@
 
 #include "rushlight/value.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// The serialized ONNX fields that do not affect a run (doc strings, metadata, sharding).
 /// They are carried from load to save as they are.
@@ -91,6 +92,8 @@ struct Node {
 
   /// "Relu", or "ai.onnx.ml:ZipMap" outside the default domain.
   std::string qualified_op() const;
+  /// Its name, or else that of its first output.
+  const std::string& id() const;
   /// "node 'name' (Relu)". A node with no name goes by its first output.
   std::string label() const;
   bool is(std::string_view standard_op) const { return domain.empty() && op_type == standard_op; }
@@ -149,6 +152,12 @@ struct Function {
   Annotations annotations;
 };
 
+struct LoadOptions {
+  /// Leaves large embedding tables in the file, where only the rows that are looked up are read. The file must then
+  /// stay as it is while the model or a session of it lives.
+  bool map_tables = false;
+};
+
 /// An ONNX model as plain data: load it, edit it, save it, or compile a Session from it.
 struct Model {
   Graph graph;
@@ -163,8 +172,11 @@ struct Model {
   std::vector<std::pair<std::string, std::string>> metadata;
   Annotations annotations;
 
-  /// Reads all weights, so that the files may change afterwards.
-  static Model load(const std::filesystem::path& path);
+  /// The files that it was loaded from: the model's, then those of external data.
+  std::vector<std::filesystem::path> files;
+
+  /// By default it reads all weights, so that the files may change afterwards.
+  static Model load(const std::filesystem::path& path, const LoadOptions& options = {});
   /// Without `data_folder`, a model with external data is refused.
   static Model from_bytes(std::string_view bytes, const std::optional<std::filesystem::path>& data_folder = {});
   /// Reads ONNX's text syntax.
@@ -175,4 +187,12 @@ struct Model {
   std::string to_bytes() const;
 };
 
-}  // namespace rushlight
+/// The model's graph with its local functions inlined and each node's opset filled in.
+Graph inline_functions(Model model);
+/// Calls `visit` on each name of a value in the node or the graph, and in the graphs within.
+void for_each_name(Node& node, const std::function<void(std::string&)>& visit);
+void for_each_name(Graph& graph, const std::function<void(std::string&)>& visit);
+/// Removes the nodes and initializers that no output depends on. Subgraphs must list their captures.
+void prune(Graph& graph);
+
+}  // namespace RUSHLIGHT_API rushlight

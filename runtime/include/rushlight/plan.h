@@ -6,7 +6,7 @@
 
 #include "rushlight/registry.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// A graph compiled to a flat list of kernels over numbered slots. Immutable; copies share it.
 class Plan {
@@ -28,9 +28,14 @@ class Plan {
   std::shared_ptr<const Program> program_;
 };
 
+/// The graph that the plain plan runs: functions inlined, defaults filled in, captured values listed, nodes in order.
+Graph plain_graph(Model model, const Registry& registry = standard_registry());
+/// Lets the subgraphs of such a graph's node read outer values by name again, as they do in a file.
+void make_captures_implicit(Node& node);
+
 /// The kernel of a single node of a prepared graph.
 Kernel build_kernel(const Node& node, const Target& target);
 /// Runs a kernel outside any plan.
 std::vector<Value> run_kernel(const Kernel& kernel, std::vector<Value> inputs, size_t output_count, Context& context);
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

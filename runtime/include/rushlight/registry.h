@@ -1,7 +1,9 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,7 +11,7 @@
 #include "rushlight/kernel.h"
 #include "rushlight/rewrite.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 class Registry;
 
@@ -19,6 +21,16 @@ struct Target {
   PlanKind plan = PlanKind::kPlain;
   at::Device device = at::kCPU;
   Precision precision = Precision::kModel;
+  /// Under Precision::kFloat16, the nodes that are not rounded. May be null.
+  std::shared_ptr<const std::set<std::string>> keep_float32;
+};
+
+/// Where an operator runs in a session on an accelerator. Its inputs are brought there first.
+enum class Placement : uint8_t {
+  kDevice,        ///< On the device, unless all inputs are on the host or one has a type that no device holds.
+  kDeviceIfReal,  ///< The same, but on the host if the first input is not of a floating-point type.
+  kHost,
+  kAnywhere,  ///< The kernel takes its inputs wherever they are.
 };
 
 /// What decides an operator's results. The fast plan folds and caches by it.
@@ -36,6 +48,7 @@ struct Operator {
   Carry carried = Carry::kNothing;
   size_t carried_input = 0;
   bool rewrites_subgraphs = true;
+  Placement placement = Placement::kDevice;
   /// The element type of an output, for rewrites. It is needed only where no schema settles it.
   std::function<ElementType(const Node&, size_t output, const GraphView&)> output_type;
 
@@ -46,6 +59,10 @@ struct Operator {
   Operator& carry(Carry modes, size_t input = 0) {
     carried = modes;
     carried_input = input;
+    return *this;
+  }
+  Operator& runs_on(Placement where) {
+    placement = where;
     return *this;
   }
   /// Rewrites leave the node's subgraphs as they are.
@@ -76,6 +93,9 @@ class Registry {
   void add(Rule rule) { rules_.push_back(std::move(rule)); }
   void add(Pass pass) { passes_.push_back(std::move(pass)); }
 
+  /// Adds the operators of a shared library that defines `rushlight_add_operators`.
+  void load_library(const std::filesystem::path& path);
+
   /// The node's operator: a registered one, or else the function body in its schema. Null if it has neither.
   const Operator* find(const Node& node) const;
   const std::vector<Rule>& rules() const { return rules_; }
@@ -102,4 +122,7 @@ class Registry {
 /// All built-in operators and rewrites. Copy it to add your own.
 const Registry& standard_registry();
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight
+
+/// What a library of operators defines.
+extern "C" RUSHLIGHT_API void rushlight_add_operators(rushlight::Registry& registry);

@@ -8,7 +8,7 @@
 
 #include "rushlight/model.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 struct Target;
 
@@ -67,4 +67,4 @@ struct Rule {
 /// and each is shown the graph as it was before the first.
 using Pass = std::function<void(Graph&, const GraphView&)>;
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

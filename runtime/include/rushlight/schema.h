@@ -7,7 +7,7 @@
 
 #include "rushlight/model.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// What the ONNX standard says about one version of an operator.
 struct Schema {
@@ -26,6 +26,8 @@ struct Schema {
   std::vector<Parameter> inputs;
   std::vector<Parameter> outputs;
   Attributes defaults;
+  /// Each attribute that it takes, with ONNX's name for its kind, such as "FLOAT" or "INTS".
+  std::map<std::string, std::string> attribute_kinds;
   bool has_function_body = false;
 
   /// The parameter that takes an argument at `index`; null past the last one.
@@ -47,5 +49,7 @@ Function schema_function(const Node& node, std::span<const Type> input_types);
 std::shared_ptr<const Graph> outline_of(const Graph& graph);
 /// The output types of such an outline by ONNX's inference, which sees no declared type.
 std::vector<Type> infer_output_types(const Graph& graph, std::span<const Type> input_types);
+/// The graph of a model without functions, rewritten for another version of the default domain.
+Graph convert_opset(Graph graph, const Opsets& opsets, int64_t version);
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

@@ -9,7 +9,7 @@
 
 #include "rushlight/registry.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 struct SessionOptions {
   PlanKind plan = PlanKind::kFast;
@@ -19,6 +19,8 @@ struct SessionOptions {
   int threads = 0;
   /// Any values of the main graph, to return instead of its outputs.
   Names outputs;
+  /// Under Precision::kFloat16: the nodes that stay in float32, by name or else by first output.
+  Names keep_float32;
   /// It must outlive the session.
   const Registry* registry = &standard_registry();
 };
@@ -27,6 +29,8 @@ struct RunOptions {
   Observer* observer = nullptr;
   /// Once a stop is requested, the run ends with an Error at the next node or iteration.
   std::stop_token stop;
+  /// Lets autograd record the run, so that gradients reach the inputs. It needs the plain plan.
+  bool record_gradients = false;
 };
 
 using Feeds = std::map<std::string, Value, std::less<>>;
@@ -45,10 +49,15 @@ class Session {
   const std::vector<ValueInfo>& outputs() const;
   /// Of either kind. Throws, naming the inputs that there are, if none has this name.
   const ValueInfo& input(std::string_view name) const;
+  /// The model without its nodes and weights: its producer, opsets and metadata.
+  const Model& header() const;
+  /// With the index of the device filled in.
+  at::Device device() const;
   /// The nodes that run, after rewrites.
   std::vector<const Node*> nodes() const;
 
-  /// The results are in the order of `outputs()`. They are contiguous, and share no memory with anything else.
+  /// The results are in the order of `outputs()`. They are contiguous, on the session's device if that holds their
+  /// type, and share no memory with anything else.
   std::vector<Value> run(const Feeds& feeds, const RunOptions& options = {}) const;
 
  private:
@@ -58,5 +67,7 @@ class Session {
 
 /// A line for each operator of the model that cannot run, with its domain and opset.
 Names unsupported_operators(const Model& model, const Registry& registry = standard_registry());
+/// A line for each node that is known to run on the host in a session on an accelerator, shape arithmetic aside.
+Names host_nodes(const Model& model, const Registry& registry = standard_registry());
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

@@ -10,7 +10,7 @@
 
 #include "rushlight/value.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// Identifies the types and shapes of some values.
 class ShapeKey {
@@ -65,4 +65,4 @@ class ShapeCache {
   mutable std::vector<Entry> entries_;
 };
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

@@ -10,7 +10,7 @@
 #include "rushlight/element_type.h"
 #include "rushlight/error.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<float>;
@@ -109,7 +109,7 @@ std::string describe(at::IntArrayRef shape);
 std::string describe(const Type& type);
 std::string describe(const Value& value);
 
-/// The product of the sizes. Throws if one is negative or the product overflows.
+/// The product of the sizes. Throws if one is negative, or if no tensor may be so large.
 int64_t element_count(at::IntArrayRef shape);
 
 /// The elements of a tensor of any shape, read on the host.
@@ -119,8 +119,11 @@ std::vector<double> to_doubles(const Tensor& tensor);
 int64_t to_int(const Tensor& tensor);
 double to_double(const Tensor& tensor);
 
+/// The value with its float16, bfloat16 and float tensors as doubles.
+Value widen_to_float64(const Value& value);
+
 /// Host tensors of rank 1 and 0.
 Tensor int_tensor(at::IntArrayRef values);
 Tensor int_scalar(int64_t value);
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

@@ -1,6 +1,7 @@
 // Seeded random graphs give the same results under both plans.
 #include <random>
 
+#include "tests/simulated_device.h"
 #include "tests/support.h"
 
 namespace rushlight::test {
@@ -137,9 +138,12 @@ TEST_CASE("Random graphs agree under both plans", "[fast]") {
     INFO("seed " << seed << ": " << join(graph.model.graph.nodes, " ", [](const Node& node) {
            return text("{}={}({})", node.outputs[0], node.op_type, join(node.inputs));
          }));
+    keep_as_seed(graph.model, graph.inputs);
     const Values expected = run(Session(graph.model, {.plan = PlanKind::kPlain}), graph.inputs);
     check_equal(run(Session(graph.model, {.threads = 1 + static_cast<int>(seed % 3)}), graph.inputs), expected,
                 {1e-4, 3e-4});
+    if (seed % 4 == 0)
+      check_equal(run(Session(graph.model, {.device = simulated_device()}), graph.inputs), expected, {1e-4, 3e-4});
   }
 }
 

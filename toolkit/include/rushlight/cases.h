@@ -8,7 +8,7 @@
 
 #include "rushlight/session.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// Floats match within `absolute + relative * |expected|`.
 struct Tolerance {
@@ -28,6 +28,7 @@ struct CaseResult {
 
 /// Every case folder at or below `root`, sorted.
 std::vector<std::filesystem::path> find_cases(const std::filesystem::path& root);
-CaseResult run_case(const std::filesystem::path& folder, const SessionOptions& options = {});
+CaseResult run_case(const std::filesystem::path& folder, const SessionOptions& options = {},
+                    const RunOptions& run_options = {});
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

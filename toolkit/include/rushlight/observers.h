@@ -7,7 +7,7 @@
 
 #include "rushlight/kernel.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// Writes a line for each node: its attributes, its shapes, and the range of what it gave.
 class TraceWriter final : public Observer {
@@ -54,4 +54,4 @@ class Profiler final : public Observer {
   std::vector<size_t> running_;
 };
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

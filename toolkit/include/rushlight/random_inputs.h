@@ -6,7 +6,7 @@
 
 #include "rushlight/session.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 struct RandomInputs {
   /// By input name. A free dimension takes its size from these, or from given inputs with the same symbol; else it
@@ -20,4 +20,4 @@ struct RandomInputs {
 /// Adds a random tensor for each input of the session that `feeds` lacks.
 void add_random_inputs(Feeds& feeds, const Session& session, const RandomInputs& options);
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

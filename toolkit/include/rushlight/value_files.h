@@ -8,7 +8,7 @@
 
 #include "rushlight/session.h"
 
-namespace rushlight {
+namespace RUSHLIGHT_API rushlight {
 
 /// NumPy's format, in any version, order and byte order. Pickled objects are refused.
 Value parse_npy(std::string_view bytes);
@@ -16,6 +16,20 @@ std::string to_npy(const Value& value);
 /// Whether NumPy has a dtype for values of this type. An unknown type counts as one that it has.
 bool fits_npy(const Type& type);
 
+/// A .npz file whose arrays are read when they are asked for.
+class NpzReader {
+ public:
+  explicit NpzReader(const std::filesystem::path& path);
+  const Names& names() const;
+  Value read(size_t index) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+/// The first iteration in a file from Polygraphy's --save-inputs or --save-outputs.
+Feeds load_polygraphy(const std::filesystem::path& path);
 Feeds load_npz(const std::filesystem::path& path);
 void save_npz(const std::filesystem::path& path, const std::vector<Constant>& values);
 
@@ -32,4 +46,4 @@ std::vector<std::filesystem::path> numbered_files(const std::filesystem::path& f
 /// The input_K.pb files of a folder. Each goes by its name if the session knows that, and else by its position.
 Feeds load_input_folder(const std::filesystem::path& folder, const Session& session);
 
-}  // namespace rushlight
+}  // namespace RUSHLIGHT_API rushlight

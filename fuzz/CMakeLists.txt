@@ -1,0 +1,8 @@
+foreach(name IN ITEMS model values)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE rushlight rushlight_settings)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  endif()
+endforeach()
+target_sources(fuzz_model PRIVATE mutate_model.cpp)

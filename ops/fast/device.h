@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/fast/common.h"
+
+namespace rushlight::ops::fast {
+
+/// softmax(query * keys * scale + bias) * values by libtorch's fused kernel, with NaN where those operators give it.
+Tensor device_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& bias, float scale,
+                        bool nan_to_zero);
+
+}  // namespace rushlight::ops::fast

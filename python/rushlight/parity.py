@@ -1,0 +1,85 @@
+"""Judging another runtime's results, node by node."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rushlight import _core, sources
+from rushlight.operators import current_registry
+
+Bound = float | Mapping[str, float] | None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """rushlight under other options as the suspect, perhaps on another version of the model."""
+
+    plan: str = "plain"
+    device: str = "cpu"
+    precision: str = "model"
+    model: sources.Source | None = None
+
+
+class Report:
+    """True if the verdict is a match. `details` has the keys of `rushlight compare --json`."""
+
+    def __init__(self, report: _core.Report) -> None:
+        self._report = report
+        self.details: dict[str, Any] = json.loads(report.to_json())
+        self.verdict: str = self.details["verdict"]
+        self.culprits: list[dict[str, Any]] = self.details["culprits"]
+
+    def __bool__(self) -> bool:
+        return self.verdict == "match"
+
+    def __repr__(self) -> str:
+        return self._report.explain()
+
+    def to_html(self) -> str:
+        return self._report.to_html()
+
+    def save_reproducer(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the first culprit as an ONNX test case."""
+        self._report.save_reproducer(folder)
+
+
+def _takes_model(suspect: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(suspect).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
+
+
+def _reduced(suspect: Any, model: _core.Model, feeds: dict[str, Any]) -> Any:
+    if isinstance(suspect, Variant):
+        return suspect.plan, suspect.device, suspect.precision, suspect.model and sources.load(suspect.model)
+    if isinstance(suspect, str | os.PathLike):
+        return os.fspath(suspect)
+    if callable(suspect):
+        if _takes_model(suspect):
+            return suspect
+        suspect = suspect(dict(feeds))
+    if isinstance(suspect, Mapping):
+        return dict(suspect)
+    outputs = suspect if isinstance(suspect, list | tuple) else [suspect]
+    return {info.name: value for info, value in zip(model.outputs, outputs, strict=False)}
+
+
+def _by_name(bound: Bound) -> dict[str, float]:
+    return {} if bound is None else dict(bound) if isinstance(bound, Mapping) else {"": bound}
+
+
+def compare(
+    model: sources.Source, feeds: Mapping[str, Any], suspect: Any, *, atol: Bound = None, rtol: Bound = None
+) -> Report:
+    """Judges a suspect against the model in float64. The suspect is one of:
+
+    - a dump: values by name, the outputs as a list, or the path of a .npz file, a folder or Polygraphy's JSON;
+    - `suspect(feeds)`, which returns values by name or the outputs;
+    - `suspect(model_bytes, feeds)`, which returns the outputs of the model that it is given, and is checked node by node;
+    - a `Variant`.
+    """
+    loaded, inputs = sources.load(model), dict(feeds)
+    reduced = _reduced(suspect, loaded, inputs)
+    return Report(_core.compare(current_registry(), loaded, inputs, reduced, _by_name(atol), _by_name(rtol)))

@@ -1,0 +1,53 @@
+#include <algorithm>
+
+#include "rushlight/files.h"
+#include "rushlight/parity.h"
+#include "rushlight/value_files.h"
+
+namespace rushlight::parity {
+
+namespace fs = std::filesystem;
+
+Dump::Dump(Feeds values) {
+  for (auto& entry : values) readers_[entry.first] = [value = std::move(entry.second)](const Type&) { return value; };
+}
+
+Dump Dump::load(const fs::path& path, const Model& model) {
+  if (path.extension() == ".json") return load_polygraphy(path);
+  const std::vector<ValueInfo>& outputs = model.graph.outputs;
+  const bool is_folder = fs::is_directory(path);
+  std::map<std::string, std::string> by_position;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    by_position[text("{}_{}", is_folder ? "output" : "arr", i)] = outputs[i].name;
+  const auto named = [&](const std::string& name) {
+    const bool is_output = std::ranges::count(outputs, name, &ValueInfo::name) > 0;
+    return !is_output && by_position.contains(name) ? by_position[name] : name;
+  };
+
+  Dump dump({});
+  if (!is_folder) {
+    const NpzReader reader(path);
+    for (size_t i = 0; i < reader.names().size(); ++i)
+      dump.readers_[named(reader.names()[i])] = [reader, i](const Type&) { return reader.read(i); };
+    return dump;
+  }
+  for (const auto& entry : fs::directory_iterator(path)) {
+    const fs::path& file = entry.path();
+    if (file.extension() != ".pb") continue;
+    const std::string own_name = proto_value_name(file);
+    const std::string name = own_name.empty() ? named(file.stem().string()) : own_name;
+    const auto output = std::ranges::find(outputs, name, &ValueInfo::name);
+    const Type declared = output == outputs.end() ? Type{} : output->type;
+    dump.readers_[name] = [file, declared](const Type& like) {
+      return load_proto_value(file, declared.kind == Type::Kind::kOptional ? declared : like).value;
+    };
+  }
+  return dump;
+}
+
+Names Dump::names() const {
+  const auto keys = std::views::keys(readers_);
+  return {keys.begin(), keys.end()};
+}
+
+}  // namespace rushlight::parity

@@ -1,0 +1,159 @@
+#include "toolkit/parity/rounding.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <cmath>
+
+#include "rushlight/memory.h"
+#include "toolkit/randomness.h"
+
+namespace rushlight::parity {
+namespace {
+
+using Kind = Arithmetic::Kind;
+
+// Each list starts and ends with a space.
+constexpr std::string_view kExact =
+    " Abs ArgMax ArgMin ArrayFeatureExtractor Binarizer BitCast Cast CastLike Ceil CenterCropPad Clip Compress Concat "
+    "ConcatFromSequence Constant ConstantOfShape Crop DepthToSpace Dropout Equal Expand EyeLike Flatten Floor Gather "
+    "GatherElements GatherND GlobalMaxPool Greater GreaterOrEqual Hardmax Identity Imputer IsInf IsNaN LabelEncoder "
+    "Less "
+    "LessOrEqual Max MaxPool MaxUnpool Min Neg NonZero OneHot Optional OptionalGetElement Pad ReduceMax ReduceMin Relu "
+    "Reshape ReverseSequence Round SequenceAt SequenceConstruct SequenceErase SequenceInsert Shape Sign Size Slice "
+    "SpaceToDepth Split SplitToSequence Squeeze TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unique "
+    "Unsqueeze Where ZipMap ";
+constexpr std::string_view kBasic =
+    " Add DequantizeLinear Div LeakyRelu Mean Mod Mul PRelu Pow QuantizeLinear Range Reciprocal Scatter "
+    "ScatterElements "
+    "ScatterND Shrink Sqrt Sub Sum ";
+constexpr std::string_view kPointwiseActivations =
+    " Acos Acosh Asin Asinh Atan Atanh BiasGelu Celu Cos Cosh Elu Erf FastGelu Gelu HardSigmoid HardSwish Log Mish "
+    "QuickGelu Selu Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh ";
+constexpr std::string_view kOtherActivations =
+    " GRU If LSTM LinearClassifier LogSoftmax Loop RNN ReduceLogSum ReduceLogSumExp SVMClassifier Scan SequenceMap "
+    "SoftmaxCrossEntropyLoss TreeEnsembleClassifier ";
+constexpr std::string_view kSampling = " AffineGrid DeformConv GridSample Resize RoiAlign Upsample ";
+constexpr std::string_view kJumping =
+    " Binarizer Ceil DynamicQuantizeLSTM DynamicQuantizeMatMul Floor Hardmax Mod Round Shrink Sign ThresholdedRelu "
+    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ";
+
+bool is_among(const Node& node, std::string_view list) { return list.find(" " + node.op_type + " ") != list.npos; }
+
+// About how many terms one result sums.
+double terms_of(const Node& node, const std::vector<Value>& inputs) {
+  if (inputs.empty() || !inputs[0].is_tensor() || inputs[0].tensor().numel() == 0) return 1;
+  const Tensor& x = inputs[0].tensor();
+  const auto count = static_cast<double>(x.numel());
+  const std::string& op = node.op_type;
+  if (node.domain == "ai.onnx.ml") {
+    const auto* trees = node.find_attr<Ints>("nodes_treeids");
+    const auto* weights = node.find_attr<Floats>("coefficients");
+    // Votes of one sign add up, so their sum rounds more than a random walk would.
+    return 16 * static_cast<double>(trees && !trees->empty() ? std::ranges::max(*trees) + 1
+                                    : weights                ? std::ssize(*weights)
+                                                             : 16);
+  }
+  if (op.find("Conv") != op.npos) {
+    const size_t position = op == "QLinearConv" ? 3 : 1;
+    if (position >= inputs.size() || !inputs[position].is_tensor()) return 1;
+    const Tensor& weights = inputs[position].tensor();
+    return static_cast<double>(weights.numel() / std::max<int64_t>(weights.size(op == "ConvTranspose" ? 1 : 0), 1));
+  }
+  const bool spans_image = op.starts_with("Global") || op == "InstanceNormalization" || op == "GroupNormalization";
+  if (spans_image && x.dim() > 2) return count / static_cast<double>(x.size(0) * x.size(1));
+  if (op.starts_with("Reduce")) {
+    const Ints axes =
+        inputs.size() > 1 && inputs[1].is_tensor() ? to_ints(inputs[1].tensor()) : node.attr<Ints>("axes", {});
+    double terms = axes.empty() ? count : 1;
+    for (const int64_t axis : axes) terms *= axis >= -x.dim() && axis < x.dim() ? static_cast<double>(x.size(axis)) : 1;
+    return terms;
+  }
+  if (x.dim() == 0 || op == "BatchNormalization" || op == "Exp") return 1;
+  return static_cast<double>(op == "MatMul" ? x.size(-1) : std::ranges::max(x.sizes()));
+}
+
+// A number in [-1, 1) that the bits of `value` and the seed decide.
+template <class Real>
+float draw(Real value, uint32_t seed) {
+  uint32_t bits = std::bit_cast<uint32_t>(static_cast<float>(value)) ^ seed;
+  bits = (bits ^ (bits >> 16)) * 0x7FEB352DU;
+  bits = (bits ^ (bits >> 15)) * 0x846CA68BU;
+  return static_cast<float>(static_cast<int32_t>(bits ^ (bits >> 16))) * 0x1p-31F;
+}
+
+template <class Real, class Function>
+Tensor map_as(const Tensor& x, uint64_t seed, const Function& function) {
+  const Tensor source = x.to(c10::CppTypeToScalarType<Real>::value).contiguous();
+  Tensor result = allocate(x.sizes(), source.scalar_type());
+  const auto key = static_cast<uint32_t>((seed + 1) * 0x9E3779B97F4A7C15U >> 32);
+  at::parallel_for(0, x.numel(), 1 << 15, [&](int64_t begin, int64_t end) {
+    const Real* in = source.const_data_ptr<Real>();
+    Real* out = result.data_ptr<Real>();
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) out[i] = function(in[i], draw(in[i], key));
+  });
+  return result;
+}
+
+}  // namespace
+
+double epsilon_of(at::ScalarType dtype) {
+  if (dtype == at::kHalf) return 0x1p-10;
+  if (dtype == at::kBFloat16) return 0x1p-7;
+  return dtype == at::kDouble || dtype == at::kComplexDouble ? 0x1p-52 : 0x1p-23;
+}
+
+double largest_of(at::ScalarType dtype) {
+  if (dtype == at::kHalf) return 65504;
+  return dtype == at::kDouble || dtype == at::kComplexDouble ? DBL_MAX : FLT_MAX;
+}
+
+bool is_real(const Value& value) { return value.is_tensor() && rushlight::is_real(value.tensor().scalar_type()); }
+
+Arithmetic Arithmetic::of(const Node& node, const std::vector<Value>& inputs) {
+  const bool drops =
+      node.is("Dropout") && inputs.size() > 2 && inputs[2].is_tensor() && to_int(inputs[2].tensor()) != 0;
+  Arithmetic arithmetic{.jumps = is_among(node, kJumping), .is_random = drops || draws_numbers(node)};
+  if (is_among(node, kExact) || is_among(node, kBasic)) {
+    arithmetic.kind = is_among(node, kExact) ? Kind::kExact : Kind::kBasic;
+    return arithmetic;
+  }
+  if (is_among(node, kPointwiseActivations) || is_among(node, kOtherActivations)) arithmetic.kind = Kind::kActivation;
+  if (is_among(node, kPointwiseActivations)) return arithmetic;
+  // The errors of a sum add up like a random walk. A sampled position has an error that goes with the image's size.
+  const double terms = terms_of(node, inputs);
+  arithmetic.growth = std::max(is_among(node, kSampling) ? terms / 4 : std::sqrt(terms) / 6, 1.0);
+  if (node.is("Conv")) arithmetic.growth *= 2;  // Runtimes may use Winograd's method.
+  if (!node.subgraphs().empty()) arithmetic.growth = 4;
+  return arithmetic;
+}
+
+double Arithmetic::unit(at::ScalarType dtype) const {
+  const double epsilon = epsilon_of(dtype);
+  return std::max(epsilon, growth * std::min(epsilon, epsilon_of(at::kFloat)));
+}
+
+Tensor jitter(const Tensor& x, double amount, uint64_t seed, bool spare_round_numbers) {
+  const auto move = [amount]<class Real>(Real value, float drawn) {
+    return value + value * static_cast<Real>(amount) * drawn;
+  };
+  const Tensor moved = (x.scalar_type() == at::kDouble ? map_as<double>(x, seed, move) : map_as<float>(x, seed, move))
+                           .to(x.scalar_type());
+  if (spare_round_numbers) return at::where(is_round(x) | ~moved.isfinite(), x, moved);
+  return std::isfinite(moved.sum().item<double>()) ? moved : at::where(moved.isfinite(), moved, x);
+}
+
+Tensor signs_for(const Tensor& x, uint64_t seed) {
+  return map_as<double>(x, seed, [](double, float drawn) { return drawn < 0 ? -1.0 : 1.0; });
+}
+
+Tensor is_round(const Tensor& x) {
+  const Tensor sixteenths = (x.scalar_type() == at::kDouble ? x : x.to(at::kFloat)) * 16;
+  return (sixteenths.frac() == 0) & (sixteenths.abs() < (x.element_size() > 2 ? 0x1p20 : 0x1p8));
+}
+
+}  // namespace rushlight::parity
