@@ -14,7 +14,8 @@ class Logits(torch.nn.Module):
         self.network = network
 
     def forward(self, input_ids: torch.Tensor) -> Any:
-        return self.network(input_ids=input_ids, use_cache=False, logits_to_keep=1).logits
+        mask = torch.ones_like(input_ids)
+        return self.network(input_ids=input_ids, attention_mask=mask, use_cache=False, logits_to_keep=1).logits
 
 
 def export(name: str, folder: Path) -> None:

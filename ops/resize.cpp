@@ -160,6 +160,9 @@ struct Resizer {
 
   Value operator()(const Value& x, const Doubles& roi, const Doubles& scales, const Ints& sizes) const {
     std::vector<Axis> resized = plan(x.shape(), roi, scales, sizes);
+    Ints shape = x.shape().vec();
+    for (const Axis& axis : resized) shape[static_cast<size_t>(axis.index)] = axis.output;
+    element_count(shape);
     std::erase_if(resized, [&](const Axis& axis) {
       const bool shifts = coordinates == Coordinates::kTfHalfPixel || axis.roi_start != 0 || axis.roi_end != 1;
       return axis.input == axis.output && (axis.input == 0 || (axis.scale() == 1 && !shifts));

@@ -141,6 +141,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 at::Device simulated_device() {
   static const at::Device kDevice = [] {
     static Hooks hooks;
+    c10::register_privateuse1_backend("simulated");
     at::RegisterPrivateUse1HooksInterface(&hooks);
     c10::SetAllocator(kType, &memory);
     return at::Device(kType, 0);

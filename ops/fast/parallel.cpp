@@ -9,7 +9,7 @@
 namespace rushlight::ops::fast {
 namespace {
 
-struct Range {
+struct alignas(8) Range {
   uint32_t begin;
   uint32_t end;
 };

@@ -64,7 +64,7 @@ class Module(torch.nn.Module):
             raise Error(f"the model takes {len(declared)} inputs, not {len(inputs)}")
         feeds = self.weights() | {info.name: value for info, value in zip(declared, inputs, strict=False)} | named
         tensors = {name: value for name, value in feeds.items() if isinstance(value, torch.Tensor)}
-        narrow = self._narrow or {info.name for info in declared if info.type != "tensor(double)"}
+        narrow = self._narrow | {info.name for info in declared if info.type != "tensor(double)"}
         is_widened = any(tensors[name].dtype == torch.float64 for name in narrow & tensors.keys())
         device = next((str(tensor.device) for tensor in tensors.values() if not tensor.is_cpu), "cpu")
         outputs = self._session(device, "f64" if is_widened else "model").run(None, feeds, None, True)

@@ -8,10 +8,19 @@ import onnx.backend.test
 import rushlight.backend
 
 
+class Runner(onnx.backend.test.BackendTest):
+    @classmethod
+    def assert_similar_outputs(cls, expected, outputs, *arguments, **keywords):
+        # The runner takes len() of each item of a sequence, which fails on the expected scalar in test_loop16_seq_none.
+        if isinstance(expected, np.ndarray) and expected.ndim == 0:
+            expected, outputs = [expected], [outputs]
+        super().assert_similar_outputs(expected, outputs, *arguments, **keywords)
+
+
 def test_the_official_runner_fails_only_the_cases_that_may_differ():
     listing = (Path(__file__).parents[1] / "ops/conformance_test.cpp").read_text()
     may_differ = set(re.findall(r'"(test_\w+)"', listing[listing.index("kMayDiffer") : listing.index("TEST_CASE")]))
-    groups = onnx.backend.test.BackendTest(rushlight.backend).test_cases
+    groups = Runner(rushlight.backend).test_cases
     tests = [
         group(name)
         for title, group in groups.items()

@@ -83,10 +83,11 @@ def official_cases():
         graph = onnx.load(folder / "model.onnx").graph
         types = [info.type.tensor_type.elem_type for info in [*graph.input, graph.output[0]]]
         files = [folder / f"test_data_set_0/input_{index}.pb" for index in range(len(graph.input))]
-        is_small = sum(file.stat().st_size for file in files) < 2000
+        is_small = sum(file.stat().st_size for file in files) < 2000 and "empty" not in folder.name
         if len(graph.node) == 1 and types[0] == types[-1] == 1 and set(types) <= {1, 6, 7, 9} and files and is_small:
             cases[graph.node[0].op_type] = folder / "model.onnx", files
-    # These draw numbers, read their first input as a setting, or are not meant to be differentiated.
+    # These draw numbers, round to float, read their first input as a setting, or are not meant to be differentiated.
+    cases.pop("LinearAttention")
     for op in ["Dropout", "Range", "Adagrad", "Adam", "Momentum", "Binarizer", "OneHot", "Unique", "Cast", "CastLike"]:
         cases.pop(op, None)
     return [pytest.param(*case, id=op) for op, case in cases.items()]

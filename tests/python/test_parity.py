@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 from playwright.sync_api import sync_playwright
 from polygraphy.comparator import IterationResult, RunResults
 from polygraphy.json import save_json
@@ -59,7 +59,10 @@ def test_the_nodes_to_keep_mend_a_converted_model(parse):
     source, feeds = model.SerializeToString(), {"x": 500 * X}
 
     def converted(kept):
-        return convert_float_to_float16(onnx.load_from_string(source), keep_io_types=True, node_block_list=kept)
+        half = OnnxModel(onnx.load_from_string(source))
+        half.convert_float_to_float16(use_symbolic_shape_infer=False, node_block_list=kept)
+        half.remove_cascaded_cast_nodes()  # It casts to float16 and back between two blocked nodes.
+        return half.model
 
     report = rushlight.compare(source, feeds, rushlight.Variant(model=converted([])))
     assert [(culprit["node"], culprit["cause"]) for culprit in report.culprits] == [("mul", "overflow")]

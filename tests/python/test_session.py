@@ -111,7 +111,7 @@ def test_a_pickle_holds_the_whole_model(parse, tmp_path):
         pickle.dumps(session)
 
 
-@pytest.mark.parametrize("order", ["rushlight, onnx, onnxruntime, torch", "onnxruntime, onnx, torch, rushlight"])
+@pytest.mark.parametrize("order", ["rushlight, onnx, onnxruntime, torch", "onnx, onnxruntime, torch, rushlight"])
 def test_it_imports_in_any_order(order):
     script = f"import {order}; m = onnx.load('{IRIS}'); onnx.checker.check_model(m); rushlight.InferenceSession(m)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

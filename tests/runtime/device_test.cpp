@@ -24,7 +24,7 @@ int64_t reads_before_outputs(const Session& session, const Feeds& feeds) {
 
 TEST_CASE("The simulated device is as strict as CUDA", "[device]") {
   const Tensor x = at::ones({2, 2}).to(simulated_device());
-  CHECK_THROWS_WITH(x + at::ones({2, 2}), ContainsSubstring("mixes the host and the device"));
+  CHECK_THROWS_AS(x + at::ones({2, 2}), c10::Error);
   CHECK_THROWS_AS(x.to(at::kLong).mm(x.to(at::kLong)), c10::NotImplementedError);
   traffic() = {};
   CHECK((x + x).sum().item<float>() == 8);

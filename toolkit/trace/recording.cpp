@@ -79,6 +79,10 @@ void Recording::use(const Traced& value) {
 }
 
 Traced Recording::define(const std::string& name, Type type, std::optional<Value> value, bool is_random) {
+  // Inference numbers its unknown sizes anew for each node, so equal symbols would mean nothing.
+  for (size_t i = 0; type.shape && i < type.shape->size(); ++i) {
+    if (std::string& symbol = (*type.shape)[i].symbol; symbol.starts_with("unk__")) symbol.clear();
+  }
   if (value) type = completed(std::move(type), *value);
   return Traced(
       std::make_shared<Entry>(shared_from_this(), current, name, std::move(type), std::move(value), false, is_random));

@@ -66,7 +66,8 @@ class RandomGraph {
       sizes.resize(static_cast<size_t>(axes + 2), side);
       return constant(at::randn(sizes) / 4);
     };
-    switch (below(15)) {
+    // A square of weights for a flattened image would take seconds to draw.
+    switch (std::max(last, channels) > 500 ? below(5) : below(15)) {
       case 0:
       case 1:
         return {pick<std::string>({"Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Erf", "Gelu", "LeakyRelu", "HardSwish",
