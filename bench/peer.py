@@ -1,4 +1,4 @@
-"""Times ONNX Runtime or OpenVINO as `rushlight bench --json` times rushlight."""
+"""Times a runtime through its Python interface, as `rushlight bench --json` times rushlight's C++."""
 
 import argparse
 import importlib
@@ -31,6 +31,17 @@ def set_up_onnxruntime(threads: int) -> Load:
     return load
 
 
+def set_up_rushlight(threads: int) -> Load:
+    library = importlib.import_module("rushlight")
+
+    def load(model: Path) -> Run:
+        session = library.InferenceSession(model, library.SessionOptions(intra_op_num_threads=threads))
+        names = [output.name for output in session.get_outputs()]
+        return lambda feeds: session.run(names, feeds)
+
+    return load
+
+
 def set_up_openvino(threads: int) -> Load:
     library = importlib.import_module("openvino")
     # Left to itself, OpenVINO computes in bfloat16 where the processor has it.
@@ -44,7 +55,7 @@ def set_up_openvino(threads: int) -> Load:
 
 
 # Setting up is not timed, as starting rushlight's process is not.
-RUNTIMES = {"onnxruntime": set_up_onnxruntime, "openvino": set_up_openvino}
+RUNTIMES = {"python": set_up_rushlight, "onnxruntime": set_up_onnxruntime, "openvino": set_up_openvino}
 
 
 def time_runs(run: Run, feeds: dict[str, Any], seconds: float) -> list[float]:

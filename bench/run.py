@@ -18,6 +18,7 @@ from matplotlib import pyplot
 from models import workloads
 
 OURS = "rushlight"
+FROM_PYTHON = "python"
 PEERS = ("onnxruntime", "openvino")
 # The error against float64 may be this, or twice ONNX Runtime's.
 ERROR_BOUND = 1e-5
@@ -40,7 +41,9 @@ class Result:
         return min(self.median(peer, key) for peer in PEERS) / self.median(OURS, key)
 
     def is_accurate(self) -> bool:
-        return self.errors[OURS] <= max(ERROR_BOUND, 2 * self.errors.get("onnxruntime", 0))
+        return max(self.errors[OURS], self.errors[FROM_PYTHON]) <= max(
+            ERROR_BOUND, 2 * self.errors.get("onnxruntime", 0)
+        )
 
 
 def relative_error(actual: list[Any], exact: list[Any]) -> float:
@@ -78,7 +81,7 @@ class Bench:
             workloads.write(name, self.arguments.folder)
         result = Result(name, model.stat().st_size / 1e6)
         exact = self.outputs(OURS, name, "--plan", "plain", "--precision", "f64")
-        for runtime in (OURS, *PEERS):
+        for runtime in (OURS, FROM_PYTHON, *PEERS):
             actual = self.outputs(runtime, name, *([] if runtime == OURS else ["--seconds", "0"]))
             if actual and exact:
                 result.errors[runtime] = relative_error(actual, exact)
@@ -107,7 +110,7 @@ def figure(value: float) -> str:
 
 
 def latency_row(result: Result) -> str:
-    times = [figure(result.median(runtime, "p50_ms")) for runtime in (OURS, *PEERS)]
+    times = [figure(result.median(runtime, "p50_ms")) for runtime in (OURS, FROM_PYTHON, *PEERS)]
     errors = [f"{result.errors.get(runtime, math.nan):.1e}" for runtime in (OURS, "onnxruntime")]
     return row(result.name, *times, f"{result.ratio():.2f}×", *errors)
 
@@ -145,7 +148,11 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
     print(", ".join(f"{peer} {version(peer)}" for peer in PEERS), f"on {arguments.threads} threads\n")
-    print(row("median ms", OURS, *PEERS, "ratio", "error", "onnxruntime's error"), row(*["---"] * 7), sep="\n")
+    print(
+        row("median ms", OURS, "from Python", *PEERS, "ratio", "error", "onnxruntime's error"),
+        row(*["---"] * 8),
+        sep="\n",
+    )
     results: list[Result] = []
     for name in arguments.names:
         results.append(Bench(arguments).measure(name))

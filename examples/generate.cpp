@@ -3,7 +3,8 @@
 //   example_generate FOLDER OUT.onnx
 //   rushlight run OUT.onnx -i 'prompt="The meaning of life is"' -i new_tokens=20
 //
-// FOLDER holds the tokenizer's files and a model.onnx from input_ids to logits, as export_language_model.py writes them.
+// FOLDER holds the tokenizer's files and a model.onnx from input_ids to logits, as export_language_model.py writes
+// them.
 #include <rushlight/steps.h>
 
 #include <iostream>

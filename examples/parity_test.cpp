@@ -6,7 +6,8 @@
 
 int main() {
   using namespace rushlight;
-  const Model model = Model::parse(R"(<ir_version: 10, opset_import: ["" : 21]> gelu (float[N] x) => (float[N] y) { y = Gelu (x) })");
+  const Model model =
+      Model::parse(R"(<ir_version: 10, opset_import: ["" : 21]> gelu (float[N] x) => (float[N] y) { y = Gelu (x) })");
   const at::Tensor x = at::linspace(-3, 3, 101);
   const at::Tensor exact = x.mul(0.5).mul(x.div(std::sqrt(2.0)).erf().add(1));
   const at::Tensor quick = x.mul(x.mul(1.702).sigmoid());

@@ -59,6 +59,7 @@ extern "C" RUSHLIGHT_API int LLVMFuzzerInitialize(int* /*count*/, char*** /*word
 }
 
 extern "C" RUSHLIGHT_API int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  for (const auto plan : {rushlight::PlanKind::kPlain, rushlight::PlanKind::kFast}) rushlight::try_model({data, size}, plan);
+  for (const auto plan : {rushlight::PlanKind::kPlain, rushlight::PlanKind::kFast})
+    rushlight::try_model({data, size}, plan);
   return 0;
 }

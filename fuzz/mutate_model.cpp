@@ -29,7 +29,8 @@ class Mutator {
   }
 
   int64_t integer() {
-    static constexpr auto kEdges = std::to_array<int64_t>({INT64_MIN, INT64_MAX, INT32_MAX, INT32_MIN, 1LL << 32, 1LL << 62, 65, 1000});
+    static constexpr auto kEdges =
+        std::to_array<int64_t>({INT64_MIN, INT64_MAX, INT32_MAX, INT32_MIN, 1LL << 32, 1LL << 62, 65, 1000});
     return below(5) == 0 ? pick(kEdges) : static_cast<int64_t>(below(9)) - 3;
   }
   float real() {
@@ -66,11 +67,13 @@ class Mutator {
     if (below(8) == 0) {
       dtype = dtype_of(static_cast<ElementType>(1 + below(26)));
     } else if (below(2) == 0 && numbers.numel() > 0) {
-      numbers[static_cast<int64_t>(below(static_cast<size_t>(numbers.numel())))].fill_(is_integer(dtype) ? at::Scalar(integer()) : real());
+      numbers[static_cast<int64_t>(below(static_cast<size_t>(numbers.numel())))].fill_(
+          is_integer(dtype) ? at::Scalar(integer()) : real());
     } else {
       if (shape.empty() || below(3) == 0) shape.resize(below(shape.size() + 3), 1);
       if (!shape.empty()) pick(shape) = static_cast<int64_t>(below(below(4) == 0 ? 40 : 5));
-      numbers = numbers.numel() == 0 ? at::ones({element_count(shape)}) : numbers.take(at::arange(element_count(shape)).remainder(numbers.numel()));
+      numbers = numbers.numel() == 0 ? at::ones({element_count(shape)})
+                                     : numbers.take(at::arange(element_count(shape)).remainder(numbers.numel()));
     }
     value = convert(numbers.view(shape), dtype);
   }
@@ -82,7 +85,8 @@ class Mutator {
             change(value, opsets);
           } else if constexpr (std::is_same_v<T, Constant>) {
             change(value.value);
-          } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ints> || std::is_same_v<T, Floats> || std::is_same_v<T, Names>) {
+          } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ints> ||
+                               std::is_same_v<T, Floats> || std::is_same_v<T, Names>) {
             change(value);
           }
         },
@@ -90,7 +94,8 @@ class Mutator {
   }
 
   void add_attribute(Node& node, const Opsets& opsets) {
-    const Schema* schema = find_schema(node.domain, node.op_type, opsets.contains(node.domain) ? opsets.at(node.domain) : 1);
+    const Schema* schema =
+        find_schema(node.domain, node.op_type, opsets.contains(node.domain) ? opsets.at(node.domain) : 1);
     if (!schema || schema->attribute_kinds.empty()) return;
     const auto& [key, kind] = pick(schema->attribute_kinds);
     if (kind == "INT") node.attributes[key] = {integer()};

@@ -34,7 +34,7 @@ def seeds() -> list[bytes]:
     messages += [
         numpy_helper.from_array(numbers, "x"),
         numpy_helper.from_list([numbers, numbers], "x"),
-        numpy_helper.from_dict({"a": np.float32(1), "b": np.float32(2)}, "x"),
+        numpy_helper.from_dict({1: np.float32(1), 2: np.float32(2)}, "x"),
         numpy_helper.from_list([{1: np.float32(1)}], "x"),
         numpy_helper.from_optional([numbers], "x"),
     ]

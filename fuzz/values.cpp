@@ -28,7 +28,8 @@ Value all_of(const Feeds& feeds) {
 // A file in memory that holds the bytes.
 std::filesystem::path file_of(std::string_view bytes) {
   static const int kFile = memfd_create("value", 0);
-  require(ftruncate(kFile, 0) == 0 && pwrite(kFile, bytes.data(), bytes.size(), 0) == std::ssize(bytes), "cannot write");
+  require(ftruncate(kFile, 0) == 0 && pwrite(kFile, bytes.data(), bytes.size(), 0) == std::ssize(bytes),
+          "cannot write");
   return text("/proc/self/fd/{}", kFile);
 }
 
@@ -52,7 +53,9 @@ extern "C" RUSHLIGHT_API int LLVMFuzzerTestOneInput(const char* data, size_t siz
   attempt([&] { return all_of(load_polygraphy(path)); });
   attempt([&] { return load_value(path, {Kind::kTensor, ElementType::kString}); });
   for (const Kind kind : {Kind::kTensor, Kind::kSequence, Kind::kMap, Kind::kOptional}) {
-    const Type type = kind == Kind::kTensor ? tensor : Type{kind, size % 2 == 0 ? ElementType::kString : ElementType::kInt64, {}, {tensor}};
+    const Type type = kind == Kind::kTensor
+                          ? tensor
+                          : Type{kind, size % 2 == 0 ? ElementType::kString : ElementType::kInt64, {}, {tensor}};
     attempt([&] { return load_proto_value(path, type).value; });
     attempt([&] { return parse_literal(bytes, type); });
   }

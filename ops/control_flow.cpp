@@ -13,6 +13,9 @@ namespace {
 
 using Values = std::vector<Value>;
 
+// About the bytes of a tensor without its elements. An endless loop must meet the limit on a tensor's size.
+constexpr int64_t kTensorOverhead = 256;
+
 bool truth_of(const Value& condition) { return to_int(condition.tensor()) != 0; }
 
 Values inputs_of(const Call& call, size_t first, size_t count) {
@@ -246,7 +249,10 @@ Kernel loop_kernel(const Node& node, const Target& target) {
     // With a trip count and no condition input, the standard ignores the body's condition.
     for (; trips < limit && ((has_limit && !has_condition) || truth_of(carried_values[1])); ++trips) {
       Values results = in_iteration(call.context(), trips, [&] { return body.run(std::move(carried_values), call); });
-      for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(std::move(results[1 + states + i]));
+      for (size_t i = 0; i < scanned.size(); ++i) {
+        const Value& part = scanned[i].emplace_back(std::move(results[1 + states + i]));
+        element_count({trips, kTensorOverhead + (part.is_tensor() ? static_cast<int64_t>(part.tensor().nbytes()) : 0)});
+      }
       results.resize(1 + states);
       results.insert(results.begin(), int_scalar(trips + 1));
       carried_values = std::move(results);

@@ -75,6 +75,7 @@ struct BinTaps {
     require(std::abs(start) < 1e9 && std::abs(length) < 1e7, "a region is out of range");
     samples = sampling_ratio > 0 ? sampling_ratio
                                  : std::max<int64_t>(static_cast<int64_t>(std::ceil(static_cast<float>(bin))), 0);
+    element_count({bins, samples, 4 * sizeof(double)});
     for (int64_t i = 0; i < bins * samples; ++i) {
       const double at = start + (static_cast<double>(i) + 0.5) * bin / static_cast<double>(samples);
       const double inside = at < -1 || at > static_cast<double>(size) ? 0 : 1;
@@ -130,6 +131,7 @@ Kernel max_roi_pool(const Node& node) {
   require(bins.size() == 2 && bins[0] > 0 && bins[1] > 0, "pooled_shape must be two positive numbers");
   return [bins, scale = node.attr<float>("spatial_scale")](const Tensor& x, const Tensor& rois) {
     require(x.dim() == 4 && rois.dim() == 2 && rois.size(1) == 5, "X must have rank 4, and rois be [n, 5]");
+    element_count({rois.size(0), x.size(1), bins[0], bins[1], sizeof(float)});
     Tensor y = at::zeros({rois.size(0), x.size(1), bins[0], bins[1]}, x.options());
     for (int64_t i = 0; i < rois.size(0); ++i) {
       const Doubles roi = to_doubles(rois[i]);

@@ -71,6 +71,7 @@ class Recurrent {
     const int64_t directions = std::ssize(reversed_);
     const int64_t batch = x.size(1);
     const int64_t hidden = hidden_size_.value_or(r.size(2));
+    require(hidden == r.size(2), "hidden_size is {}, but R is {}", hidden, describe(r.sizes()));
     const auto shaped = [&](const OptionalTensor& given, std::string_view name, at::IntArrayRef shape) {
       if (given && given->sizes() != shape) fail("{} must have the shape {}", name, describe(shape));
       return given ? *given : at::zeros(shape, x.options());

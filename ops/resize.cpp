@@ -140,6 +140,7 @@ struct Resizer {
 
   Tensor filtered(const Tensor& x, const Axis& axis, const Tensor& at) const {
     const double stretch = antialias ? std::max(1.0, 1 / axis.scale()) : 1;
+    require(stretch < INT32_MAX, "scale {} is out of range", axis.scale());
     const auto radius = static_cast<int64_t>(std::ceil((mode == Mode::kCubic ? 2 : 1) * stretch));
     const Tensor taps = at.floor() + at::arange(1 - radius, radius + 1, at::kDouble).unsqueeze(1);
     const Tensor distance = (taps - at) / stretch;

@@ -17,6 +17,12 @@ Strings string_concat(const Strings& a, const Strings& b) {
   };
   const Tensors pairs = at::broadcast_tensors({positions(a), positions(b)});
   Strings result{.shape = pairs[0].sizes().vec()};
+  const auto mean_size = [](const Strings& strings) {
+    int64_t bytes = 0;
+    for (const std::string& item : strings.items) bytes += std::ssize(item);
+    return bytes / std::max<int64_t>(std::ssize(strings.items), 1);
+  };
+  element_count({pairs[0].numel(), int64_t{sizeof(std::string)} + mean_size(a) + mean_size(b)});
   std::ranges::transform(
       to_ints(pairs[0]), to_ints(pairs[1]), std::back_inserter(result.items),
       [&](int64_t i, int64_t j) { return a.items[static_cast<size_t>(i)] + b.items[static_cast<size_t>(j)]; });
@@ -108,7 +114,7 @@ class TfIdfVectorizer {
         grams_[Ints(pool.begin() + first, pool.begin() + first + length)] = next++;
       }
     }
-    width_ = std::ranges::max(columns_) + 1;
+    width_ = element_count({std::ranges::max(columns_)}) + 1;
   }
 
   Tensor operator()(const Value& x) const {

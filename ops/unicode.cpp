@@ -41,6 +41,7 @@ std::string change_case(std::string_view item, bool upper) {
 Strings padded_rows(std::vector<Names> rows, Ints shape, const std::string& padding) {
   size_t width = 0;
   for (const Names& row : rows) width = std::max(width, row.size());
+  element_count({std::ssize(rows), static_cast<int64_t>(width), int64_t{sizeof(std::string)} + std::ssize(padding)});
   Strings result{.shape = std::move(shape)};
   result.shape.push_back(static_cast<int64_t>(width));
   for (Names& row : rows) {

@@ -69,7 +69,8 @@ Value map_of(const Json& json, const Type& declared, const Type& inner) {
   Json keys = Json::array();
   Json values = Json::array();
   for (const auto& [key, value] : json.items()) {
-    keys.push_back(declared.element == ElementType::kString ? Json(key) : Json::parse(key));
+    require(!value.is_structured(), "the values of a map are single numbers or strings");
+    keys.push_back(declared.element == ElementType::kString ? Json(key) : Json(Json::parse(key).get<int64_t>()));
     values.push_back(value);
   }
   return Map{value_of(keys, {.element = declared.element}), value_of(values, {.element = inner.element})};

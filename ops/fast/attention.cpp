@@ -198,8 +198,9 @@ Kernel spelled_attention(const Node& node, const Target& target) {
 // For the operators that are attention by name. Query heads that share a key head get an axis of their own.
 Attended attend_fused(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options) {
   const int64_t heads = key.size(1);
-  const bool applies = query.scalar_type() == at::kFloat && options.softcap <= 0 && heads > 0 &&
-                       query.size(1) % heads == 0 && value.size(1) == heads;
+  const auto is_float = [](const Tensor& x) { return !x.defined() || x.scalar_type() == at::kFloat; };
+  const bool applies = is_float(query) && is_float(key) && is_float(value) && is_float(options.bias) &&
+                       options.softcap <= 0 && heads > 0 && query.size(1) % heads == 0 && value.size(1) == heads;
   if (!applies) return attend(query, key, value, options);
   const bool is_shared = heads != query.size(1);
   const auto grouped = [&](const Tensor& x) {

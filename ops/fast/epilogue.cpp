@@ -31,7 +31,7 @@ Node continued(const Node& producer, const Node& last) {
 
 int64_t channel_count(const Node& node) {
   const Tensor weights = tensor_attr(node, "weights");
-  if (node.op_type == "ConvTranspose") return weights.size(1) * node.attr<int64_t>("group");
+  if (node.op_type == "ConvTranspose") return element_count({weights.size(1), node.attr<int64_t>("group")});
   return weights.size(is_conv(node) ? 0 : 1);
 }
 

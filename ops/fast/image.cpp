@@ -45,6 +45,7 @@ void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& g, float fi
   const int64_t row_size = g.output[1] * channels;
   const Floats padding(static_cast<size_t>(channels), fill);
   const int64_t table_width = (ceil_div(g.output[1], kPixels) * kPixels - 1) * g.strides[1] + g.extent(1);
+  element_count({g.kernel[0], table_width, sizeof(float*)});
   const int64_t inside = std::clamp<int64_t>(table_width - g.pads_begin[1], 0, g.input[1]);
   parallel_ranges(x.size(0) * g.output[0], 2 * row_size, [&](int64_t begin, int64_t end) {
     std::vector<const float*> table(static_cast<size_t>(g.kernel[0] * table_width), padding.data());

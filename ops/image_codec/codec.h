@@ -12,5 +12,6 @@ using RushlightTakePixels = void (*)(void* context, const uint8_t* pixels, int64
                                      int64_t channels);
 
 /// Calls `take` if the bytes are an image in one of the formats that ONNX lists.
-[[gnu::visibility("default")]] void rushlight_decode_image(const char* bytes, size_t size, RushlightTakePixels take, void* context);
+[[gnu::visibility("default")]] void rushlight_decode_image(const char* bytes, size_t size, RushlightTakePixels take,
+                                                           void* context);
 }

@@ -21,11 +21,17 @@ void refuse(const Node& node, std::initializer_list<std::string_view> flags, siz
   for (size_t i = inputs; i < node.inputs.size(); ++i) require(!node.has_input(i), "input {} is not supported", i);
 }
 
+int64_t head_count(const Node& node, const std::string& key) {
+  const auto count = node.attr<int64_t>(key);
+  require(count > 0 && count < INT32_MAX, "{} is out of range", key);
+  return count;
+}
+
 // What the attention operators have in common: heads, a scale, and masks that add a large negative number.
 class Heads {
  public:
   Heads(const Node& node, const Target& target)
-      : count(node.attr<int64_t>("num_heads")),
+      : count(head_count(node, "num_heads")),
         attend_(fast::attention_for(target)),
         causal_(node.flag("unidirectional")),
         blocked_(node.attr("mask_filter_value", -10000.0F)) {
@@ -80,7 +86,7 @@ Kernel projected_attention(const Node& node, const Target& target) {
     require(projected.dim() == 3 && (sizes.empty() ? projected.size(2) % 3 == 0 : sizes.size() == 3),
             "the weights must hold Q, K and V");
     require(!past || (past->dim() == 5 && past->size(0) == 2), "past must be [2, batch, heads, length, size]");
-    const Tensors parts = sizes.empty() ? projected.chunk(3, 2) : projected.split_with_sizes(sizes, 2);
+    const Tensors parts = sizes.empty() ? projected.tensor_split(3, 2) : projected.split_with_sizes(sizes, 2);
     const Tensor query = split_heads(parts[0], heads.count);
     const Tensor key = after(past ? OptionalTensor((*past)[0]) : past, split_heads(parts[1], heads.count));
     const Tensor value = after(past ? OptionalTensor((*past)[1]) : past, split_heads(parts[2], heads.count));
@@ -180,7 +186,7 @@ Tensor extended_cache(const OptionalTensor& past, const Tensor& added, const Int
 Kernel group_query_attention(const Node& node, const Target& target) {
   refuse(node, {"qk_output", "sliding_window_cache"}, 12);
   require(node.attr<int64_t>("causal", 1) == 1, "attention that is not causal is not supported");
-  return [heads = Heads(node, target), key_heads = node.attr<int64_t>("kv_num_heads"), rotates = node.flag("do_rotary"),
+  return [heads = Heads(node, target), key_heads = head_count(node, "kv_num_heads"), rotates = node.flag("do_rotary"),
           interleaved = node.flag("rotary_interleaved"), window = node.attr<int64_t>("local_window_size", -1),
           smooth = node.attr<int64_t>("smooth_softmax", 0) == 1](
              const Tensor& q, const OptionalTensor& k, const OptionalTensor& v, const OptionalTensor& past_key,
@@ -194,7 +200,10 @@ Kernel group_query_attention(const Node& node, const Target& target) {
           : split_heads(q, heads.count + 2 * key_heads).split_with_sizes({heads.count, key_heads, key_heads}, 1);
     const int64_t length = q.size(1);
     Ints starts = to_ints(last_positions);
-    require(std::ssize(starts) == q.size(0), "seqlens_k needs one element for each batch item");
+    require(std::ssize(starts) == q.size(0) && parts[1].size(0) == q.size(0) && parts[2].size(0) == q.size(0),
+            "key, value and seqlens_k need an entry for each batch item");
+    require(std::ranges::all_of(starts, [](int64_t last) { return last >= -1 && last < INT32_MAX; }),
+            "seqlens_k is out of range");
     const Tensor ends = int_tensor(starts).to(q.device()).view({-1, 1, 1, 1}) + 1;
     for (int64_t& start : starts) start = total == length ? 0 : start + 1 - length;
     const Tensor own = int_tensor(starts).to(q.device()).unsqueeze(1) + positions(length, q);

@@ -38,12 +38,8 @@ Names Expansion::apply(const std::string& op, Names inputs, Attributes attribute
              .name = node.name,
              .opset = kOpset};
   if (colon != std::string::npos) std::tie(added.domain, added.opset) = std::pair(op.substr(0, colon), 1);
-  if (const Schema* schema = find_schema(added)) {
-    added.attributes.insert(schema->defaults.begin(), schema->defaults.end());
-    for (size_t i = 0; i < schema->inputs.size(); ++i)
-      require(schema->inputs[i].optional || added.has_input(i), "a required input is missing");
-  }
   for (size_t i = 0; i < outputs; ++i) added.outputs.push_back(fresh_name_());
+  apply_schema(added);
   return patch.nodes.emplace_back(std::move(added)).outputs;
 }
 
@@ -70,6 +66,7 @@ void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansi
           [expand](const Node& node, const Target& target) { return expanded_kernel(node, target, expand); });
   ops.add(
       Rule{"expand_" + name, Stage::kSimplify, {kDomain + name}, [expand](const Node& node, const GraphView& graph) {
+             require(node.has_output(0) && node.captures == 0, "it needs an output, and cannot hold a graph");
              Expansion expansion(node, [&] { return graph.fresh_name(node.outputs[0]); });
              expand(expansion);
              return std::optional(std::move(expansion.patch));

@@ -162,6 +162,7 @@ Kernel binarizer(const Node& node) {
 Kernel feature_vectorizer(const Node& node) {
   const auto widths = node.attr<Ints>("inputdimensions");
   require(widths.size() == node.inputs.size(), "inputdimensions needs one element for each input");
+  for (const int64_t width : widths) element_count({width});
   return [widths](const Tensors& inputs, Context& context) {
     Tensors parts;
     for (const Tensor& input : inputs) {

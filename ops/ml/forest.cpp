@@ -95,7 +95,7 @@ struct Forest::Tables {
 
   // Returns whether passing the branch means that the node's own test is false.
   bool add_test(const TreeNode& node, uint32_t next, std::map<Column, uint32_t>& known) {
-    require(node.feature >= 0, "feature {} is out of range", node.feature);
+    require(node.feature >= 0 && node.feature < INT32_MAX, "feature {} is out of range", node.feature);
     features = std::max(features, node.feature + 1);
     const bool inverted =
         node.test == Test::kGreater || node.test == Test::kGreaterEqual || node.test == Test::kNotEqual;

@@ -132,6 +132,7 @@ class SvmClassifier {
     // One classifier for each pair of classes, each a weighted sum over the vectors of those two.
     const auto counts = node.attr<Ints>("vectors_per_class");
     require(std::ssize(counts) == classes_ && classes_ > 1, "vectors_per_class needs one element for each class");
+    for (const int64_t count : counts) element_count({count, classes_, classes_});
     const Tensors by_class =
         as_matrix(coefficients_, std::reduce(counts.begin(), counts.end()), "coefficients").split_with_sizes(counts, 1);
     Tensors pairs;

@@ -12,9 +12,11 @@ Runtime runtime_of(py::object given) {
   return [function = hold(std::move(given))](const Model& model, const Feeds& feeds) {
     const py::gil_scoped_acquire gil;
     py::dict inputs;
-    for (const auto& [name, value] : feeds) inputs[to_str(name)] = value.is_tensor() ? to_python(value).attr("copy")() : to_python(value);
+    for (const auto& [name, value] : feeds)
+      inputs[to_str(name)] = value.is_tensor() ? to_python(value).attr("copy")() : to_python(value);
     std::vector<Value> outputs;
-    for (const py::handle output : (*function)(py::bytes(model.to_bytes()), inputs)) outputs.push_back(to_value(output));
+    for (const py::handle output : (*function)(py::bytes(model.to_bytes()), inputs))
+      outputs.push_back(to_value(output));
     return outputs;
   };
 }
@@ -24,7 +26,8 @@ Suspect suspect_of(const py::object& given, const Model& model) {
   if (py::isinstance<py::dict>(given)) return Dump(to_feeds(given));
   if (py::isinstance<py::str>(given)) return Dump::load(given.cast<std::filesystem::path>(), model);
   if (!py::isinstance<py::tuple>(given)) return runtime_of(given);
-  auto [plan, device, precision, other] = given.cast<std::tuple<std::string, std::string, std::string, std::optional<Model>>>();
+  auto [plan, device, precision, other] =
+      given.cast<std::tuple<std::string, std::string, std::string, std::optional<Model>>>();
   return Variant{session_options(plan, device, precision), std::move(other)};
 }
 
@@ -39,7 +42,8 @@ void bind_parity(py::module_& module) {
         require(!report.culprits.empty(), "there is no culprit");
         report.culprits[0].save_reproducer(folder);
       });
-  const auto judge = [](const Registry& registry, const Model& model, const py::dict& inputs, const py::object& given, Bounds atol, Bounds rtol) {
+  const auto judge = [](const Registry& registry, const Model& model, const py::dict& inputs, const py::object& given,
+                        Bounds atol, Bounds rtol) {
     const Feeds feeds = to_feeds(inputs, model.graph.inputs);
     const Suspect suspect = suspect_of(given, model);
     const py::gil_scoped_release released;

@@ -28,7 +28,9 @@ std::string spell(const Type& type) {
 py::list shape_of(const ValueInfo& info) {
   py::list shape;
   for (const Dimension& dimension : info.type.shape.value_or(std::vector<Dimension>{}))
-    shape.append(dimension.size >= 0 ? py::cast(*dimension.size) : dimension.symbol.empty() ? py::object(py::none()) : to_str(dimension.symbol));
+    shape.append(dimension.size >= 0        ? py::cast(*dimension.size)
+                 : dimension.symbol.empty() ? py::object(py::none())
+                                            : to_str(dimension.symbol));
   return shape;
 }
 
@@ -47,12 +49,16 @@ void add_operator(Registry& registry, const std::string& name, int64_t since, py
         inputs.append(call.input(i).is_tensor() ? input.attr(as_torch ? "clone" : "copy")() : input);
       }
       const py::object result = (*function)(*inputs, ***keywords);
-      const py::tuple outputs = py::isinstance<py::tuple>(result) ? py::tuple(result) : py::tuple(py::make_tuple(result));
-      require(outputs.size() >= call.output_count(), "the function gave {} outputs, not {}", outputs.size(), call.output_count());
+      const py::tuple outputs =
+          py::isinstance<py::tuple>(result) ? py::tuple(result) : py::tuple(py::make_tuple(result));
+      require(outputs.size() >= call.output_count(), "the function gave {} outputs, not {}", outputs.size(),
+              call.output_count());
       for (size_t i = 0; i < call.output_count(); ++i) call.set(i, to_value(outputs[i]));
     };
   };
-  registry.add(name, since, build).depends_on(Dependence::kUnknown).runs_on(as_torch ? Placement::kDevice : Placement::kHost);
+  registry.add(name, since, build)
+      .depends_on(Dependence::kUnknown)
+      .runs_on(as_torch ? Placement::kDevice : Placement::kHost);
 }
 
 bool holds_torch(py::handle object) {
@@ -60,13 +66,15 @@ bool holds_torch(py::handle object) {
   return is_torch_tensor(object);
 }
 
-py::list run(const Session& session, const std::optional<Names>& wanted, const py::dict& given, const std::stop_source* stop, bool record_gradients) {
+py::list run(const Session& session, const std::optional<Names>& wanted, const py::dict& given,
+             const std::stop_source* stop, bool record_gradients) {
   const std::vector<ValueInfo>& outputs = session.outputs();
   c10::SmallVector<size_t> positions;
   for (size_t i = 0; wanted && i < wanted->size(); ++i) {
     const auto found = std::ranges::find(outputs, (*wanted)[i], &ValueInfo::name);
     if (found == outputs.end())
-      fail("the model has no output '{}'; it gives {}", (*wanted)[i], join(outputs, ", ", [](const ValueInfo& info) { return "'" + info.name + "'"; }));
+      fail("the model has no output '{}'; it gives {}", (*wanted)[i],
+           join(outputs, ", ", [](const ValueInfo& info) { return "'" + info.name + "'"; }));
     positions.push_back(static_cast<size_t>(found - outputs.begin()));
   }
   for (size_t i = 0; (!wanted || wanted->empty()) && i < outputs.size(); ++i) positions.push_back(i);
@@ -77,12 +85,14 @@ py::list run(const Session& session, const std::optional<Names>& wanted, const p
   for (const auto& item : given) {
     const ValueInfo& input = session.input(item.first.cast<std::string_view>());
     as_torch |= !py::isinstance<py::array>(item.second) && holds_torch(item.second);
-    feeds[input.name] = in_context([&] { return text("input '{}'", input.name); }, [&] { return to_value(item.second, input.type, &loans); });
+    feeds[input.name] = in_context([&] { return text("input '{}'", input.name); },
+                                   [&] { return to_value(item.second, input.type, &loans); });
   }
   std::vector<Value> results;
   {
     const py::gil_scoped_release released;
-    results = session.run(feeds, {.stop = stop ? stop->get_token() : std::stop_token{}, .record_gradients = record_gradients});
+    results = session.run(feeds,
+                          {.stop = stop ? stop->get_token() : std::stop_token{}, .record_gradients = record_gradients});
   }
   py::list converted(positions.size());
   for (size_t i = 0; i < positions.size(); ++i) converted[i] = to_python(results[positions[i]], as_torch);
@@ -91,7 +101,8 @@ py::list run(const Session& session, const std::optional<Names>& wanted, const p
 
 void bind_model(py::module_& module) {
   py::class_<Model>(module, "Model")
-      .def_static("load", [](const std::filesystem::path& path) { return Model::load(path); }, WithoutGil())
+      .def_static(
+          "load", [](const std::filesystem::path& path) { return Model::load(path); }, WithoutGil())
       .def_static("from_bytes", [](std::string_view bytes) { return Model::from_bytes(bytes); })
       .def("to_bytes", [](const Model& model) { return py::bytes(model.to_bytes()); })
       .def("save", &Model::save, WithoutGil())
@@ -106,21 +117,28 @@ void bind_model(py::module_& module) {
       .def("weights",
            [](const Model& model) {
              py::list weights;
-             for (const Weight& weight : weights_of(model)) weights.append(py::make_tuple(weight.name, to_python(weight.value.clone(), true), weight.is_learnt));
+             for (const Weight& weight : weights_of(model))
+               weights.append(py::make_tuple(weight.name, to_python(weight.value.clone(), true), weight.is_learnt));
              return weights;
            })
       .def("with_weights_as_inputs", with_weights_as_inputs)
-      .def("with_weights", [](const Model& model, const py::dict& values) { return with_weights(model, to_feeds(values)); })
-      .def(py::pickle([](const Model& model) { return py::bytes(model.to_bytes()); }, [](const py::bytes& bytes) { return Model::from_bytes(bytes); }));
+      .def("with_weights",
+           [](const Model& model, const py::dict& values) { return with_weights(model, to_feeds(values)); })
+      .def(py::pickle([](const Model& model) { return py::bytes(model.to_bytes()); },
+                      [](const py::bytes& bytes) { return Model::from_bytes(bytes); }));
 }
 
 }  // namespace
 
 SessionOptions session_options(const std::string& plan, const std::string& device, const std::string& precision) {
-  static const std::map<std::string, Precision> kPrecisions{{"model", Precision::kModel}, {"f64", Precision::kFloat64}, {"f16", Precision::kFloat16},
-                                                            {"bf16", Precision::kBFloat16}, {"tf32", Precision::kTF32}};
+  static const std::map<std::string, Precision> kPrecisions{{"model", Precision::kModel},
+                                                            {"f64", Precision::kFloat64},
+                                                            {"f16", Precision::kFloat16},
+                                                            {"bf16", Precision::kBFloat16},
+                                                            {"tf32", Precision::kTF32}};
   require(plan == "fast" || plan == "plain", "the plan must be fast or plain, not '{}'", plan);
-  require(kPrecisions.contains(precision), "the precision must be one of {}, not '{}'", join(std::views::keys(kPrecisions)), precision);
+  require(kPrecisions.contains(precision), "the precision must be one of {}, not '{}'",
+          join(std::views::keys(kPrecisions)), precision);
   return {plan == "fast" ? PlanKind::kFast : PlanKind::kPlain, at::Device(device), kPrecisions.at(precision)};
 }
 
@@ -129,7 +147,8 @@ void bind_session(py::module_& module) {
       .def_readonly("name", &ValueInfo::name)
       .def_property_readonly("type", [](const ValueInfo& info) { return spell(info.type); })
       .def_property_readonly("shape", shape_of)
-      .def("__repr__", [](const ValueInfo& info) { return to_str(text("NodeArg({}: {})", info.name, describe(info.type))); });
+      .def("__repr__",
+           [](const ValueInfo& info) { return to_str(text("NodeArg({}: {})", info.name, describe(info.type))); });
   bind_model(module);
 
   py::class_<Registry>(module, "Registry")
@@ -143,8 +162,8 @@ void bind_session(py::module_& module) {
       .def("request_stop", &std::stop_source::request_stop)
       .def("stop_requested", &std::stop_source::stop_requested);
 
-  const auto create = [](Model& model, const Registry& registry, const std::string& plan, const std::string& device, const std::string& precision,
-                         int threads, Names outputs, bool consume) {
+  const auto create = [](Model& model, const Registry& registry, const std::string& plan, const std::string& device,
+                         const std::string& precision, int threads, Names outputs, bool consume) {
     SessionOptions options = session_options(plan, device, precision);
     options.threads = threads;
     options.outputs = std::move(outputs);
@@ -153,8 +172,8 @@ void bind_session(py::module_& module) {
     return Session(consume ? std::exchange(model, {}) : model, options);
   };
   py::class_<Session>(module, "Session")
-      .def(py::init(create), "model"_a, "registry"_a, "plan"_a = "fast", "device"_a = "cpu", "precision"_a = "model", "threads"_a = 0,
-           "outputs"_a = Names{}, "consume"_a = false, py::keep_alive<1, 3>())
+      .def(py::init(create), "model"_a, "registry"_a, "plan"_a = "fast", "device"_a = "cpu", "precision"_a = "model",
+           "threads"_a = 0, "outputs"_a = Names{}, "consume"_a = false, py::keep_alive<1, 3>())
       .def_property_readonly("inputs", &Session::inputs)
       .def_property_readonly("optional_inputs", &Session::optional_inputs)
       .def_property_readonly("outputs", &Session::outputs)

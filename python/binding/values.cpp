@@ -13,8 +13,10 @@ using enum ElementType;
 
 // Indexed by ElementType. From bfloat16 on they are in ml_dtypes.
 constexpr auto kNumpyNames = std::to_array<const char*>(
-    {"", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128",
-     "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"});
+    {"",          "float32",    "uint8",         "int8",           "uint16",          "int16",       "int32",
+     "int64",     "object",     "bool",          "float16",        "float64",         "uint32",      "uint64",
+     "complex64", "complex128", "bfloat16",      "float8_e4m3fn",  "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
+     "uint4",     "int4",       "float4_e2m1fn", "float8_e8m0fnu", "uint2",           "int2"});
 
 const std::vector<py::dtype>& numpy_dtypes() {
   PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<std::vector<py::dtype>> table;
@@ -32,7 +34,8 @@ ElementType element_type_of(const py::dtype& dtype) {
   for (size_t i = 1; i < dtypes.size(); ++i) {
     if (dtypes[i].normalized_num() == dtype.normalized_num()) return static_cast<ElementType>(i);
   }
-  require(dtype.kind() == 'U' || dtype.kind() == 'S' || dtype.kind() == 'T', "ONNX has no type for NumPy's {}", py::str(dtype).cast<std::string>());
+  require(dtype.kind() == 'U' || dtype.kind() == 'S' || dtype.kind() == 'T', "ONNX has no type for NumPy's {}",
+          py::str(dtype).cast<std::string>());
   return kString;
 }
 
@@ -47,7 +50,8 @@ Value from_array(py::array array, Loans* loans) {
   if (type == kString) {
     Strings strings{.shape = {shape.begin(), shape.end()}};
     for (const py::handle item : array.attr("ravel")().attr("tolist")()) {
-      require(py::isinstance<py::str>(item) || py::isinstance<py::bytes>(item), "an array of objects must hold strings");
+      require(py::isinstance<py::str>(item) || py::isinstance<py::bytes>(item),
+              "an array of objects must hold strings");
       strings.items.push_back(item.cast<std::string>());
     }
     return strings;
@@ -67,7 +71,8 @@ Value from_array(py::array array, Loans* loans) {
 py::array to_array(const Tensor& given) {
   Tensor tensor = given.is_cpu() && !given.requires_grad() ? given : given.detach().cpu();
   const py::dtype& dtype = numpy_dtypes()[static_cast<size_t>(rushlight::element_type_of(tensor.scalar_type()))];
-  if (is_narrow_integer(tensor.scalar_type())) tensor = tensor.view(at::kByte).bitwise_and((1 << bit_width(tensor.scalar_type())) - 1);
+  if (is_narrow_integer(tensor.scalar_type()))
+    tensor = tensor.view(at::kByte).bitwise_and((1 << bit_width(tensor.scalar_type())) - 1);
   std::vector<py::ssize_t> strides(tensor.strides().begin(), tensor.strides().end());
   for (py::ssize_t& stride : strides) stride *= tensor.element_size();
   const py::capsule owner(new Tensor(tensor), [](void* held) { delete static_cast<Tensor*>(held); });
@@ -75,7 +80,9 @@ py::array to_array(const Tensor& given) {
 }
 
 bool holds_values(py::handle object) {
-  const auto is_value = [](py::handle item) { return py::isinstance<py::array>(item) || py::isinstance<py::dict>(item) || is_torch_tensor(item); };
+  const auto is_value = [](py::handle item) {
+    return py::isinstance<py::array>(item) || py::isinstance<py::dict>(item) || is_torch_tensor(item);
+  };
   return py::isinstance<py::list>(object) && (py::len(object) == 0 || is_value(object[py::int_(0)]));
 }
 
@@ -104,7 +111,8 @@ Value to_value(py::handle object, const Type& declared, Loans* loans) {
   }
   // Python's own numbers and lists have no type yet, so they take the declared one.
   const py::array array = as_array(object);
-  const Value value = from_array(declared.element == kString && array.size() == 0 ? py::array(array.attr("astype")("O")) : array, nullptr);
+  const Value value = from_array(
+      declared.element == kString && array.size() == 0 ? py::array(array.attr("astype")("O")) : array, nullptr);
   const bool takes_type = value.is_tensor() && declared.element != kUndefined && declared.element != kString;
   return takes_type ? convert_exactly(value.tensor(), declared.element) : value;
 }
@@ -114,13 +122,15 @@ Feeds to_feeds(const py::dict& values, const std::vector<ValueInfo>& declared) {
   for (const auto& item : values) {
     const auto name = item.first.cast<std::string>();
     const auto found = std::ranges::find(declared, name, &ValueInfo::name);
-    feeds[name] = in_context([&] { return text("'{}'", name); }, [&] { return to_value(item.second, found == declared.end() ? Type{} : found->type); });
+    feeds[name] = in_context([&] { return text("'{}'", name); },
+                             [&] { return to_value(item.second, found == declared.end() ? Type{} : found->type); });
   }
   return feeds;
 }
 
 py::object to_python(const Value& value, bool as_torch) {
-  if (value.is_tensor()) return as_torch ? py::reinterpret_steal<py::object>(THPVariable_Wrap(value.tensor())) : to_array(value.tensor());
+  if (value.is_tensor())
+    return as_torch ? py::reinterpret_steal<py::object>(THPVariable_Wrap(value.tensor())) : to_array(value.tensor());
   if (value.is_none()) return py::none();
   if (value.is_map()) {
     const auto column = [](const Value& side) { return to_python(side).attr("tolist")(); };
@@ -142,7 +152,8 @@ py::object to_python(const Attribute& attribute) {
           return to_python(value.value).attr("copy")();
         } else if constexpr (std::is_same_v<T, std::string>) {
           return to_str(value);
-        } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, Ints> || std::is_same_v<T, Floats> || std::is_same_v<T, Names>) {
+        } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, Ints> || std::is_same_v<T, Floats> ||
+                             std::is_same_v<T, Names>) {
           return py::cast(value);
         } else {
           fail("a Python operator cannot take the attribute {}", describe(attribute));
@@ -156,7 +167,8 @@ py::str to_str(std::string_view bytes) {
 }
 
 ElementType to_element_type(py::handle dtype) {
-  if (THPDtype_Check(dtype.ptr())) return rushlight::element_type_of(reinterpret_cast<THPDtype*>(dtype.ptr())->scalar_type);
+  if (THPDtype_Check(dtype.ptr()))
+    return rushlight::element_type_of(reinterpret_cast<THPDtype*>(dtype.ptr())->scalar_type);
   if (py::isinstance<py::int_>(dtype)) return element_type_from_number(dtype.cast<int64_t>());
   const auto named = py::isinstance<py::str>(dtype) ? element_type_from_name(dtype.cast<std::string>()) : std::nullopt;
   numpy_dtypes();

@@ -88,7 +88,12 @@ Tensor Carrier::encode(const Value& value) const {
 Value Carrier::decode(const Tensor& tensor) const {
   if (type_ == ElementType::kString) {
     Strings strings{.shape = tensor.sizes().vec()};
-    for (const int64_t rank : to_ints(tensor)) strings.items.push_back(sorted_strings_.at(static_cast<size_t>(rank)));
+    element_count({tensor.numel(), sizeof(std::string)});
+    const Ints ranks = to_ints(tensor);
+    int64_t bytes = 0;
+    for (const int64_t rank : ranks) bytes += std::ssize(sorted_strings_.at(static_cast<size_t>(rank)));
+    element_count({bytes});
+    for (const int64_t rank : ranks) strings.items.push_back(sorted_strings_[static_cast<size_t>(rank)]);
     return strings;
   }
   switch (mode_) {

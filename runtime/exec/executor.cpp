@@ -50,6 +50,15 @@ void check_types(const Step& step, const Call& call) {
   }
 }
 
+// A view or an empty tensor takes no memory, so no allocation has checked its shape.
+void check_sizes(const Call& call) {
+  constexpr int64_t kSurelyAllowed = 1 << 16;
+  for (size_t i = 0; i < call.output_count(); ++i) {
+    const int64_t count = call.output(i).is_tensor() ? call.output(i).tensor().numel() : 1;
+    if (count == 0 || count > kSurelyAllowed) element_count(call.output(i).shape());
+  }
+}
+
 void run_observed(const Step& step, Call& call) {
   Context& context = call.context();
   context.observer->before(step.node, call);
@@ -76,6 +85,7 @@ void run_step(const Step& step, Frame& frame, Context& context) {
                } else {
                  step.kernel(call);
                }
+               check_sizes(call);
              });
 }
 

@@ -33,7 +33,8 @@ Plan compile_body(Node node, const Call& call, const Target& target) {
   // A body may take in the nodes of a subgraph, and then reads what that captured.
   const auto captured = names | std::views::drop(node.inputs.size());
   node.inputs.resize(function.inputs.size());
-  for (Names* inputs : {&node.inputs, &function.inputs}) inputs->insert(inputs->end(), captured.begin(), captured.end());
+  for (Names* inputs : {&node.inputs, &function.inputs})
+    inputs->insert(inputs->end(), captured.begin(), captured.end());
   model.graph.nodes.push_back(std::move(node));
   Graph graph = prepare(std::move(model));
   if (target.plan == PlanKind::kFast) optimize(graph, target);

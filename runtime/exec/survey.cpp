@@ -15,7 +15,8 @@ namespace {
 void collect_unsupported(const Graph& graph, const Registry& registry, std::set<std::string>& found) {
   for (const Node& node : graph.nodes) {
     for (const Graph* subgraph : node.subgraphs()) collect_unsupported(*subgraph, registry, found);
-    if (registry.find(node)) continue;
+    // The operators of that domain trust the rewrites that write them.
+    if (registry.find(node) && node.domain != "rushlight") continue;
     const std::string domain = node.domain.empty() ? "ai.onnx" : node.domain;
     const int64_t newest = newest_opset(node.domain).value_or(INT64_MAX);
     found.insert(node.opset > newest ? text("opset {} of domain {} is newer than {}, the newest that rushlight knows",

@@ -22,20 +22,6 @@ struct Scope {
   bool sees(const std::string& name) const { return definitions.contains(name) || (outer && outer->sees(name)); }
 };
 
-void apply_schema(Node& node) {
-  const Schema* schema = find_schema(node);
-  if (!schema) return;
-  require(node.inputs.empty() || schema->input(node.inputs.size() - 1), "it has {} inputs, but takes at most {}",
-          node.inputs.size(), schema->inputs.size());
-  require(node.outputs.empty() || schema->output(node.outputs.size() - 1), "it has {} outputs, but gives at most {}",
-          node.outputs.size(), schema->outputs.size());
-  for (size_t i = 0; i < schema->inputs.size(); ++i) {
-    const Schema::Parameter& input = schema->inputs[i];
-    require(input.optional || !input.homogeneous || node.has_input(i), "input '{}' is required", input.name);
-  }
-  node.attributes.insert(schema->defaults.begin(), schema->defaults.end());
-}
-
 Scope define_names(const Graph& graph, const Scope* outer) {
   Scope scope{.outer = outer};
   for (const ValueInfo& input : graph.inputs) {

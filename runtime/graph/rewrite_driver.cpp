@@ -13,6 +13,16 @@ namespace {
 // A node that comes out of this many patches in a row is left as it is.
 constexpr int kMaxPatchDepth = 256;
 
+// Folding stops once it has made so many elements, and a few more for each that the model has as a constant.
+constexpr int64_t kFoldingBudget = int64_t{1} << 27;
+constexpr int64_t kFoldsOfAConstant = 4;
+
+int64_t elements_of(const std::vector<Constant>& constants) {
+  int64_t count = 0;
+  for (const Constant& constant : constants) count += constant.value.is_tensor() ? constant.value.tensor().numel() : 0;
+  return count;
+}
+
 // The outputs of a node with subgraphs are the last outputs of each of those.
 ElementType declared_by_subgraph(const Node& node, size_t index) {
   const std::vector<const Graph*> graphs = node.subgraphs();
@@ -51,8 +61,9 @@ ElementType output_type(const Node& node, size_t index, const GraphView& graph) 
 class Sweep final : public GraphView {
  public:
   // With no stage, the sweep runs the passes.
-  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage)
-      : graph_(graph), target_(target), stage_(stage) {
+  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage, int64_t* shared_budget = nullptr)
+      : graph_(graph), target_(target), stage_(stage), budget_(shared_budget ? *shared_budget : own_budget_) {
+    budget_ += kFoldsOfAConstant * elements_of(graph.initializers);
     for (const Rule& rule : target.registry->rules()) {
       if (rule.stage == stage) rules_.push_back(&rule);
     }
@@ -150,9 +161,12 @@ class Sweep final : public GraphView {
     const std::string op = node.qualified_op();
     for (const Rule* rule : rules_) {
       if (depth == kMaxPatchDepth) break;
+      const bool may_fold = rule->on.empty() && stage_ == Stage::kSimplify;
+      if (may_fold && budget_ < 0 && !node.inputs.empty()) continue;
       if (!rule->on.empty() && std::ranges::find(rule->on, op) == rule->on.end()) continue;
       std::optional<Patch> patch = in_context([&] { return node.label(); }, [&] { return rule->propose(node, *this); });
       if (!patch) continue;
+      if (may_fold) budget_ += (node.inputs.empty() ? kFoldsOfAConstant : -1) * elements_of(patch->constants);
       apply(std::move(*patch), std::move(node), depth);
       return;
     }
@@ -189,13 +203,15 @@ class Sweep final : public GraphView {
       subgraph.inputs[subgraph.inputs.size() - i].type = {
           .kind = Type::Kind::kTensor, .element = element_type(owner.inputs[owner.inputs.size() - i])};
     }
-    Sweep(subgraph, target_, stage_).run();
+    Sweep(subgraph, target_, stage_, &budget_).run();
     if (stage_ == Stage::kSimplify) subgraph.outline = outline_of(subgraph);
   }
 
   Graph& graph_;
   const Target& target_;
   std::optional<Stage> stage_;
+  int64_t own_budget_ = kFoldingBudget;
+  int64_t& budget_;
   std::vector<const Rule*> rules_;
   std::unordered_map<std::string, Facts> values_;
   std::deque<std::optional<Node>> nodes_;

@@ -80,15 +80,19 @@ ElementType Value::element_type() const {
 void Value::fail_expecting(std::string_view kind) const { fail("expected {}, not {}", kind, describe(*this)); }
 
 int64_t element_count(at::IntArrayRef shape) {
+  // An axis of size 0 excuses no other: loops over those would still take their time.
   int64_t count = 1;
+  bool is_empty = false;
   for (const int64_t size : shape) {
+    is_empty |= size == 0;
     if (size < 0) fail("the shape {} has a negative dimension", describe(shape));
-    if (c10::mul_overflows(count, size, &count)) fail("the shape {} has too many elements", describe(shape));
+    if (c10::mul_overflows(count, std::max<int64_t>(size, 1), &count))
+      fail("the shape {} has too many elements", describe(shape));
   }
   if (std::cmp_greater(count, allocation_limit())) [[unlikely]] {
     fail("the shape {} has too many elements for the limit of {} bytes a tensor", describe(shape), allocation_limit());
   }
-  return count;
+  return is_empty ? 0 : count;
 }
 
 Ints to_ints(const Tensor& tensor) { return elements<int64_t>(tensor); }

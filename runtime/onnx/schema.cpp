@@ -84,6 +84,29 @@ const Schema* find_schema(const std::string& domain, const std::string& op_type,
   return &(found == converted.end() ? converted.emplace(source, convert(*source)).first : found)->second;
 }
 
+void apply_schema(Node& node) {
+  const Schema* schema = find_schema(node);
+  if (!schema) return;
+  require(node.inputs.empty() || schema->input(node.inputs.size() - 1), "it has {} inputs, but takes at most {}",
+          node.inputs.size(), schema->inputs.size());
+  require(node.outputs.empty() || schema->output(node.outputs.size() - 1), "it has {} outputs, but gives at most {}",
+          node.outputs.size(), schema->outputs.size());
+  for (size_t i = 0; i < schema->inputs.size(); ++i) {
+    const Schema::Parameter& input = schema->inputs[i];
+    require(input.optional || !input.homogeneous || node.has_input(i), "input '{}' is required", input.name);
+  }
+  for (size_t i = schema->inputs.size(); i < node.inputs.size(); ++i)
+    require(node.has_input(i) || !schema->input(i)->homogeneous, "input {} cannot be omitted", i);
+  for (const auto& [key, attribute] : node.attributes) {
+    const bool has_graph =
+        std::holds_alternative<Graph>(attribute.value) || std::holds_alternative<std::vector<Graph>>(attribute.value);
+    const auto kind = schema->attribute_kinds.find(key);
+    require(!has_graph || (kind != schema->attribute_kinds.end() && kind->second == "GRAPH"),
+            "attribute '{}' cannot be a graph", key);
+  }
+  node.attributes.insert(schema->defaults.begin(), schema->defaults.end());
+}
+
 std::vector<const Schema*> all_schemas() {
   std::vector<const Schema*> schemas;
   for (const OpSchema& source : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {

@@ -49,6 +49,45 @@ TEST_CASE("A tensor above the limit is refused, whichever way its size comes abo
     CHECK_THROWS_WITH(run(Session(model, {.plan = plan}), {floats("[[1]]")}), ContainsSubstring("limit"));
 }
 
+TEST_CASE("Folding has a budget for the whole model", "[runtime]") {
+  std::string source = "g () => (y) <int64[1] n = {16000000}> { t0 = ConstantOfShape <value = bool[1] {1}> (n)";
+  for (int i = 0; i < 20; ++i) source += text(" t{} = Not (t{})", i + 1, i);
+  CHECK(!fast_operators(model_of(source + " y = Identity (t20) }")).empty());
+}
+
+TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime]") {
+  const auto [body, cause] = GENERATE(table<std::string, std::string>({
+      {"y = rushlight.Linear (x)", "not supported"},
+      {"y = Max (x, \"\")", "cannot be omitted"},
+      {"y = com.microsoft.QuantizeLinear (x, x, x, x)", "takes at most"},
+      {"y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 9223372036854775807> (x)",
+       "kv_num_heads"},
+      {"y = Relu <g = s () => (z) { z = Neg (x) }> (x)", "cannot be a graph"},
+      {"y = LSTM <hidden_size = 9223372036854775807> (x, x, x)", "hidden_size"},
+      {"e = Slice (x, zero, zero)  y = Reshape <allowzero = 1> (e, vast)", "limit"},
+      {"r = Unsqueeze (x, zero)  y = RoiAlign <sampling_ratio = 4611686018427387904> (r, box, zero)", "too many"},
+      {"y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, ngram_counts "
+       "= [0],"
+       " pool_int64s = [1], ngram_indexes = [9223372036854775807]> (zero)",
+       "limit"},
+  }));
+  const Model model =
+      model_of(text("g (float[1,1,1] x) => (y) <int64[1] zero = {{0}}, int64[2] vast = {{1099511627776, 0}}, "
+                    "float[1,4] box = {{0,0,1,1}}> {{ {} }}",
+                    body));
+  for (const PlanKind plan : {PlanKind::kPlain, PlanKind::kFast})
+    CHECK_THROWS_WITH(run(Session(model, {.plan = plan}), {at::ones({1, 1, 1})}), ContainsSubstring(cause));
+  CHECK_THROWS_WITH(Session(model_of("g (float[1,1,1] x) => (y) <float[9,1,1] w = {1,1,1,1,1,1,1,1,1}> { y = Conv "
+                                     "<bias = float[1] {1}> (x, w) }")),
+                    ContainsSubstring("cannot have an attribute 'bias'"));
+}
+
+TEST_CASE("A rewrite does not trust a group count", "[runtime]") {
+  const Model model = model_of(R"(g (float[1,1,1] x) => (y) <float[1,4,1] w = {1,1,1,1}, float[1] p = {1}> {
+    c = ConvTranspose <group = 9223372036854775807> (x, w)  y = BatchNormalization (c, p, p, p, p) })");
+  CHECK_THROWS_AS(run(Session(model), {at::ones({1, 1, 1})}), Error);
+}
+
 TEST_CASE("An embedding table can stay in its file, at any alignment", "[runtime]") {
   const TemporaryFolder folder;
   const Tensor table = at::randn({1100, 1000});

@@ -138,7 +138,8 @@ std::vector<Values> Referee::near_ties(const Node& node, const Tracks& inputs, c
       const Tensor& x = inputs[i].local.tensor();
       // Numbers that were computed since the last known ones may be equal only by rounding.
       const Tensor identities = inputs[i].samples.empty() ? x : at::arange(x.numel()).view(x.sizes());
-      const Tensor push = (reaches[i] * signs_for(identities, inputs[i].samples.empty() ? seed_ : seed_ ^ (i << 20))).nan_to_num(0, 0, 0);
+      const Tensor push = (reaches[i] * signs_for(identities, inputs[i].samples.empty() ? seed_ : seed_ ^ (i << 20)))
+                              .nan_to_num(0, 0, 0);
       pushed.back() = x.to(at::kDouble).add(push, turn % 2 == 0 ? 1 : -1).to(x.scalar_type());
     }
     runs.push_back(run(node, Mode::kDeclared, std::move(pushed)));

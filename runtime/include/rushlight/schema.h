@@ -38,6 +38,8 @@ struct Schema {
 /// The version that applies at `opset`; null if the standard has none.
 const Schema* find_schema(const std::string& domain, const std::string& op_type, int64_t opset);
 inline const Schema* find_schema(const Node& node) { return find_schema(node.domain, node.op_type, node.opset); }
+/// Checks the number of inputs and outputs, and fills in default attributes. A node with no schema is left alone.
+void apply_schema(Node& node);
 /// Every version of every operator, sorted.
 std::vector<const Schema*> all_schemas();
 /// The newest opset of a standard domain.
