@@ -55,7 +55,7 @@ cuda-archive: .env/.ready .torch/.ready
 	rm -r build/rushlight-cuda/cases/node/test_image_decoder_*
 	cp models/networks.py build/rushlight-cuda/models
 	cp packaging/check_cuda.py build/rushlight-cuda
-	$(BIN)/python packaging/bundle.py build/rushlight-cuda build/rushlight-cuda.tar.xz
+	$(BIN)/python packaging/bundle.py build/rushlight-cuda build/rushlight-cuda.tar.xz --without 'libtorch*' 'libc10*'
 
 build/sanitize/build.ninja: .env/.ready
 	$(BIN)/cmake --preset sanitize

@@ -42,17 +42,21 @@ def map_proto(entries: dict[Any, float], name: str = "") -> onnx.MapProto:
     return onnx.MapProto(name=name, key_type=onnx.TensorProto.STRING, string_keys=keys, values=values)
 
 
-def serialized(value: Any, name: str, kind: str) -> bytes:
+def message_of(value: Any, name: str, kind: str) -> Any:
     if kind.startswith("optional"):
-        return numpy_helper.from_optional(value, name).SerializeToString()
+        return numpy_helper.from_optional(value, name)
     if kind.startswith("seq(map"):
         maps = [map_proto(entries) for entries in value]
-        return onnx.SequenceProto(name=name, elem_type=onnx.SequenceProto.MAP, map_values=maps).SerializeToString()
+        return onnx.SequenceProto(name=name, elem_type=onnx.SequenceProto.MAP, map_values=maps)
     if kind.startswith("seq"):
-        return numpy_helper.from_list(value, name).SerializeToString()
+        return numpy_helper.from_list(value, name)
     if kind.startswith("map"):
-        return map_proto(value, name).SerializeToString()
-    return numpy_helper.from_array(value, name).SerializeToString()
+        return map_proto(value, name)
+    return numpy_helper.from_array(value, name)
+
+
+def serialized(value: Any, name: str, kind: str) -> bytes:
+    return bytes(message_of(value, name, kind).SerializeToString())
 
 
 def input_name(path: Path, names: list[str]) -> str:

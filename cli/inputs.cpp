@@ -54,7 +54,7 @@ std::pair<std::string, Value> split_list(const std::string& argument, ElementTyp
 
 Feeds load_bundle(const fs::path& path, const Session& session) {
   if (fs::is_directory(path)) return load_input_folder(path, session);
-  return path.extension() == ".json" ? load_polygraphy(path) : load_npz(path);
+  return extension_of(path) == ".json" ? load_polygraphy(path) : load_npz(path);
 }
 
 RandomInputs random_options(const InputArguments& arguments) {

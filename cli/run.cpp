@@ -30,7 +30,7 @@ Session compile(Model model, const Arguments& arguments) {
   return Session(std::move(model), options);
 }
 
-bool saves_npz(const Arguments& arguments) { return arguments.saved_outputs.extension() == ".npz"; }
+bool saves_npz(const Arguments& arguments) { return extension_of(arguments.saved_outputs) == ".npz"; }
 fs::path output_file(const fs::path& folder, size_t index) { return folder / text("output_{}.pb", index); }
 
 // What can be refused before the run is refused before it.
@@ -42,7 +42,7 @@ void check_destinations(const Arguments& arguments, const Session& session, Path
               output.name, describe(output.type));
     }
   } else if (!arguments.saved_outputs.empty()) {
-    require(!fs::is_regular_file(arguments.saved_outputs) && arguments.saved_outputs.extension() != ".npy",
+    require(!fs::is_regular_file(arguments.saved_outputs) && extension_of(arguments.saved_outputs) != ".npy",
             "--save-outputs takes a .npz file or a folder, not '{}'", arguments.saved_outputs.string());
     for (size_t i = 0; i < session.outputs().size(); ++i) written.push_back(output_file(arguments.saved_outputs, i));
   }

@@ -1,6 +1,8 @@
 """Runs a model over a data set on Ray, and checks ONNX Runtime against the referee on each batch.
 
-ray_sweep.py MODEL DATA.npz OUT.npz    The arrays of DATA are the model's inputs, cut into batches along their first axis.
+ray_sweep.py MODEL DATA.npz OUT.npz
+
+The arrays of DATA are the model's inputs, cut into batches along their first axis.
 """
 
 import argparse

@@ -27,8 +27,9 @@ def seeds() -> list[bytes]:
     numbers = np.arange(6).reshape(2, 3)
     arrays = [numbers.astype(dtype) for dtype in ("<f4", ">f8", "?", "u2", ">c8", "U2", ">U1", "S3", "f2")]
     arrays += [np.asfortranarray(numbers), numbers[:0], np.array(1.5)]
+    words: Any = [b"a", b"b"]
     messages: list[Any] = [
-        helper.make_tensor("x", dtype, [2], [b"a", b"b"] if dtype == TensorProto.STRING else [1, 0])
+        helper.make_tensor("x", dtype, [2], words if dtype == TensorProto.STRING else [1, 0])
         for dtype in helper.get_all_tensor_dtypes()
     ]
     messages += [

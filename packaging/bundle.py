@@ -1,46 +1,56 @@
-"""Makes an archive of an installed prefix that runs elsewhere: the libraries that it takes from the environment go in."""
+"""Packs an installed prefix into an archive that runs elsewhere, with its libraries from this environment."""
 
 import argparse
-import os
-import re
 import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
-
-def needed_libraries(binary: Path) -> list[Path]:
-    listing = subprocess.run(["ldd", binary], capture_output=True, text=True, check=True).stdout
-    return [Path(os.path.normpath(path)) for path in re.findall(r"=> (/.*) \(0x", listing)]
+ENVIRONMENT = Path(sys.prefix).resolve()
 
 
-def add_libraries(prefix: Path, patterns: list[str]) -> None:
-    """Those of this environment. `patterns` name more, which are loaded by name at run time."""
-    own = Path(sys.prefix).resolve() / "lib"
+def patchelf(*arguments: str | Path) -> str:
+    command = [ENVIRONMENT / "bin/patchelf", *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def needed_libraries(binaries: list[Path], without: list[str]) -> set[Path]:
+    """What they link from this environment, at any depth."""
+    found: set[Path] = set()
+    waiting = list(binaries)
+    while waiting:
+        for name in patchelf("--print-needed", waiting.pop()).split():
+            library = ENVIRONMENT / "lib" / name
+            if library not in found and library.exists() and not any(map(library.match, without)):
+                found.add(library)
+                waiting.append(library)
+    return found
+
+
+def add_libraries(prefix: Path, also: list[str], without: list[str]) -> None:
     binaries = [*(prefix / "bin").iterdir(), *(prefix / "lib").glob("*.so")]
-    libraries = {library for binary in binaries for library in needed_libraries(binary)}
-    libraries |= {library for pattern in patterns for library in own.glob(pattern)}
+    libraries = needed_libraries(binaries, without)
+    libraries |= {library for pattern in also for library in (ENVIRONMENT / "lib").glob(pattern)}
     copied: dict[Path, str] = {}
-    for library in sorted(library for library in libraries if library.parent.resolve() == own):
+    for library in sorted(libraries):
         # One library under two names must stay one, or it would be loaded twice.
         if (first := copied.setdefault(library.resolve(), library.name)) == library.name:
             shutil.copy(library, prefix / "lib")
         else:
             (prefix / "lib" / library.name).symlink_to(first)
     for binary in binaries:
-        subprocess.run(
-            [own.parent / "bin/patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", binary], check=True
-        )
+        patchelf("--force-rpath", "--set-rpath", "$ORIGIN/../lib", binary)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
     parser.add_argument("archive", type=Path, help="a .tar.gz or .tar.xz")
-    parser.add_argument("--also", nargs="*", default=[], metavar="PATTERN")
+    parser.add_argument("--also", nargs="*", default=[], metavar="PATTERN", help="libraries that are loaded by name")
+    parser.add_argument("--without", nargs="*", default=[], metavar="PATTERN", help="libraries that the host supplies")
     arguments = parser.parse_args()
-    add_libraries(arguments.prefix, arguments.also)
+    add_libraries(arguments.prefix, arguments.also, arguments.without)
     is_xz = arguments.archive.suffix == ".xz"
     with (
         tarfile.open(arguments.archive, "w:xz")

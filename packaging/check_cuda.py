@@ -30,7 +30,7 @@ SECONDS = 2
 
 def rushlight(*arguments: object) -> Any:
     libraries = os.pathsep.join(filter(None, [str(Path(torch.__file__).parent / "lib"), os.getenv("LD_LIBRARY_PATH")]))
-    command = [HOME / "bin/rushlight", *map(str, arguments), "--json"]
+    command = [str(HOME / "bin/rushlight"), *map(str, arguments), "--json"]
     done = subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": libraries}, capture_output=True, text=True)
     if done.returncode not in (0, 1):
         sys.exit(f"rushlight {arguments[0]} failed: {done.stderr}")
@@ -56,7 +56,7 @@ def check_cases(device: str) -> bool:
 
 
 def median_ms(run: Callable[[], object], device: str) -> float:
-    times = []
+    times: list[float] = []
     end = time.perf_counter() + SECONDS
     while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()
@@ -98,9 +98,8 @@ def check_network(name: str, folder: Path, device: str) -> bool:
     print(f"{name}: {report['verdict']} over {report['values_checked']} values, {difference:.1e} from the CPU")
     for culprit in report["culprits"][:3]:
         print(f"  {culprit['cause']} in {culprit['op']} {culprit['node']}: {culprit['detail']}")
-    print(
-        f"  rushlight {ours:.2f} ms, eager PyTorch {eager:.2f} ms ({eager / ours:.2f}×){time_onnxruntime(model, feeds, device)}"
-    )
+    peer = time_onnxruntime(model, feeds, device)
+    print(f"  rushlight {ours:.2f} ms, eager PyTorch {eager:.2f} ms ({eager / ours:.2f}×){peer}")
     model.unlink()
     return bool(report["verdict"] == "match")
 

@@ -1,6 +1,7 @@
 #include "rushlight/value_files.h"
 
 #include <ATen/ATen.h>
+#include <absl/strings/ascii.h>
 
 #include <algorithm>
 
@@ -12,15 +13,15 @@ namespace rushlight {
 namespace fs = std::filesystem;
 
 Value load_value(const fs::path& path, const Type& declared) {
-  if (path.extension() == ".pb") return load_proto_value(path, declared).value;
+  if (extension_of(path) == ".pb") return load_proto_value(path, declared).value;
   const std::string bytes = read_file(path);
   const auto parse = [&] {
-    if (path.extension() == ".json") return parse_literal(bytes, declared);
+    if (extension_of(path) == ".json") return parse_literal(bytes, declared);
     if (bytes.starts_with("\x93NUMPY")) return parse_npy(bytes);
     const bool takes_bytes = declared.element == ElementType::kString || declared.element == ElementType::kUInt8;
-    if (const auto kind = mistaken_kind(bytes); kind && (path.extension() == ".npy" || !takes_bytes))
+    if (const auto kind = mistaken_kind(bytes); kind && (extension_of(path) == ".npy" || !takes_bytes))
       fail("not a tensor: the file is {}", *kind);
-    if (path.extension() == ".npy") return parse_npy(bytes);
+    if (extension_of(path) == ".npy") return parse_npy(bytes);
     return declared.element == ElementType::kString ? parse_lines(bytes, declared) : parse_image(bytes, declared);
   };
   return in_context([&] { return text("'{}'", path.string()); }, parse);
@@ -58,5 +59,7 @@ Feeds load_input_folder(const fs::path& folder, const Session& session) {
   }
   return feeds;
 }
+
+std::string extension_of(const fs::path& path) { return absl::AsciiStrToLower(path.extension().string()); }
 
 }  // namespace rushlight

@@ -16,9 +16,8 @@ using namespace microsoft;
 Tensor positions(int64_t count, const Tensor& like) { return at::arange(count, like.options().dtype(at::kLong)); }
 Tensor after(const OptionalTensor& past, const Tensor& x) { return past ? at::cat({*past, x}, 2) : x; }
 
-void refuse(const Node& node, std::initializer_list<std::string_view> flags, size_t inputs) {
+void refuse(const Node& node, std::initializer_list<std::string_view> flags) {
   for (const std::string_view flag : flags) require(!node.flag(flag), "attribute '{}' is not supported", flag);
-  for (size_t i = inputs; i < node.inputs.size(); ++i) require(!node.has_input(i), "input {} is not supported", i);
 }
 
 int64_t head_count(const Node& node, const std::string& key) {
@@ -102,19 +101,18 @@ void attend_projected(Expansion& x, Names inputs) {
 }
 
 void attention(Expansion& x) {
-  refuse(x.node, {"do_rotary", "past_present_share_buffer"}, 6);
+  refuse(x.node, {"do_rotary", "past_present_share_buffer"});
   attend_projected(x, {x.plus(x("MatMul", {x.input(0), x.input(1)}), x.input(2)), x.input(3), x.input(4), x.input(5)});
 }
 
 void quantized_attention(Expansion& x) {
-  refuse(x.node, {"do_rotary", "past_present_share_buffer"}, 9);
+  refuse(x.node, {"do_rotary", "past_present_share_buffer"});
   const std::string projected = x(kDomain + "MatMulIntegerToFloat",
                                   {x.input(0), x.input(1), x.input(3), x.input(4), x.input(6), x.input(7), x.input(2)});
   attend_projected(x, {projected, x.input(5), x.input(8)});
 }
 
 Kernel multi_head_attention(const Node& node, const Target& target) {
-  refuse(node, {}, 8);
   require(!node.has_output(3), "output qk is not supported");
   return
       [heads = Heads(node, target)](const Tensor& q, const OptionalTensor& k, const OptionalTensor& v,
@@ -150,7 +148,7 @@ Tensor rotate_by_position(const Tensor& x, const Tensor& cos, const Tensor& sin,
 }
 
 Kernel rotary_embedding(const Node& node) {
-  refuse(node, {"is_packed_batching"}, 4);
+  refuse(node, {"is_packed_batching"});
   return [interleaved = node.flag("interleaved"), heads = node.attr<int64_t>("num_heads", 0),
           rotated = node.attr<int64_t>("rotary_embedding_dim", 0)](const Tensor& x, const Tensor& ids,
                                                                    const Tensor& cos, const Tensor& sin) {
@@ -184,7 +182,7 @@ Tensor extended_cache(const OptionalTensor& past, const Tensor& added, const Int
 }
 
 Kernel group_query_attention(const Node& node, const Target& target) {
-  refuse(node, {"qk_output", "sliding_window_cache"}, 12);
+  refuse(node, {"qk_output", "sliding_window_cache"});
   require(node.attr<int64_t>("causal", 1) == 1, "attention that is not causal is not supported");
   return [heads = Heads(node, target), key_heads = head_count(node, "kv_num_heads"), rotates = node.flag("do_rotary"),
           interleaved = node.flag("rotary_interleaved"), window = node.attr<int64_t>("local_window_size", -1),

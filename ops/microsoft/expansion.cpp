@@ -16,6 +16,7 @@ Kernel expanded_kernel(const Node& node, const Target& target, void (*expand)(Ex
     graph.inputs.push_back({renamed.inputs[i] = node.has_input(i) ? text("input {}", i) : ""});
   for (size_t i = 0; i < node.outputs.size(); ++i)
     graph.outputs.push_back({renamed.outputs[i] = node.has_output(i) ? text("output {}", i) : ""});
+  check_input_count(node);
   Expansion expansion(renamed, [count = 0]() mutable { return text("step {}", count++); });
   expand(expansion);
   graph.nodes = std::move(expansion.patch.nodes);
@@ -61,11 +62,34 @@ void Expansion::output(size_t index, const std::string& value) {
   patch.nodes.back().outputs = {node.outputs[index]};
 }
 
+void check_input_count(const Node& node) {
+  static const std::map<size_t, Names> kByCount{
+      {1, {"Gelu", "NhwcMaxPool", "QuickGelu", "Tokenizer"}},
+      {2, {"BiasGelu", "FastGelu", "FusedMatMul", "TransposeMatMul"}},
+      {3, {"DequantizeLinear", "FusedGemm", "MatMulBnb4", "QuantizeLinear"}},
+      {4, {"FusedConv", "GatherBlockQuantized", "RotaryEmbedding", "SkipSimplifiedLayerNormalization"}},
+      {5,
+       {"DynamicQuantizeMatMul", "QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu",
+        "QLinearReduceMean", "QLinearSigmoid", "QLinearSoftmax", "SkipLayerNormalization"}},
+      {6, {"Attention", "MatMulNBits"}},
+      {7, {"MatMulIntegerToFloat"}},
+      {8, {"MultiHeadAttention", "QLinearAdd", "QLinearMul"}},
+      {9, {"EmbedLayerNormalization", "QAttention", "QGemm", "QLinearConv", "QLinearWhere"}},
+      {12, {"DynamicQuantizeLSTM", "GroupQueryAttention"}},
+      {18, {"QEmbedLayerNormalization"}},
+  };
+  for (const auto& [count, operators] : kByCount) {
+    if (std::ranges::count(operators, node.op_type) == 0) continue;
+    for (size_t i = count; i < node.inputs.size(); ++i) require(!node.has_input(i), "input {} is not supported", i);
+  }
+}
+
 void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansion&)) {
   ops.add(kDomain + name, 1,
           [expand](const Node& node, const Target& target) { return expanded_kernel(node, target, expand); });
   ops.add(
       Rule{"expand_" + name, Stage::kSimplify, {kDomain + name}, [expand](const Node& node, const GraphView& graph) {
+             check_input_count(node);
              require(node.has_output(0) && node.captures == 0, "it needs an output, and cannot hold a graph");
              Expansion expansion(node, [&] { return graph.fresh_name(node.outputs[0]); });
              expand(expansion);

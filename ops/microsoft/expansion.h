@@ -41,6 +41,9 @@ class Expansion {
   std::function<std::string()> fresh_name_;
 };
 
+/// Refuses an input beyond those that are read: this domain has no schemas here, and gains inputs without new versions.
+void check_input_count(const Node& node);
+
 /// Registers "com.microsoft:<name>".
 void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansion&));
 
@@ -48,6 +51,10 @@ void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansi
 template <class Definition>
 Operator& add_kernel(Registry& ops, const std::string& qualified_name, Definition definition, size_t like = 0) {
   Operator& op = ops.add(qualified_name, 1, std::move(definition)).depends_on(Dependence::kInputs);
+  op.build = [build = std::move(op.build)](const Node& node, const Target& target) {
+    check_input_count(node);
+    return build(node, target);
+  };
   op.output_type = [like](const Node& node, size_t, const GraphView& graph) {
     return node.has_input(like) ? graph.element_type(node.inputs[like]) : ElementType::kUndefined;
   };

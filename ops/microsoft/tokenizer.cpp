@@ -25,6 +25,7 @@ void cut(std::string_view whole, const RE2& pattern, bool between, Pieces& piece
 }
 
 Kernel tokenizer(const Node& node) {
+  microsoft::check_input_count(node);
   const Names separators = node.attr<Names>("separators", {});
   const bool by_separators = !separators.empty() && separators != Names{""};
   std::vector<std::shared_ptr<const RE2>> patterns;

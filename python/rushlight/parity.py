@@ -77,7 +77,7 @@ def compare(
 
     - a dump: values by name, the outputs as a list, or the path of a .npz file, a folder or Polygraphy's JSON;
     - `suspect(feeds)`, which returns values by name or the outputs;
-    - `suspect(model_bytes, feeds)`, which returns the outputs of the model that it is given, and is checked node by node;
+    - `suspect(model_bytes, feeds)`, which returns the outputs of the model it is given, and is checked node by node;
     - a `Variant`.
     """
     loaded, inputs = sources.load(model), dict(feeds)

@@ -60,8 +60,10 @@ def test_gradients_flow_through_if_loop_and_scan(parse, tmp_path):
         """g (float[3,2] x, bool c) => (float[3,2] y) <int64 n = {2}> {
           a = If (c) <then_branch = t () => (float[3,2] r) <float[2] k = {1, 2}> { r = Mul (x, k) },
                       else_branch = e () => (float[3,2] r) <float[2] k = {3, 4}> { r = Div (x, k) }>
-          b = Loop (n, "", a) <body = l (int64 i, bool on, float[3,2] s) => (on, float[3,2] u) { p = MatMul (s, w)  u = Tanh (p) }>
-          last, y = Scan (start, b) <num_scan_inputs = 1, body = s (float[2] h, float[2] v) => (float[2] j, float[2] o) { j = Mul (h, v)  o = Sin (j) }>
+          b = Loop (n, "", a) <body = l (int64 i, bool on, float[3,2] s) => (on, float[3,2] u)
+            { p = MatMul (s, w)  u = Tanh (p) }>
+          last, y = Scan (start, b) <num_scan_inputs = 1, body = s (float[2] h, float[2] v) => (float[2] j, float[2] o)
+            { j = Mul (h, v)  o = Sin (j) }>
         }""",
         w=np.array([[0.5, -1], [0.3, 0.8]], np.float32),
         start=np.array([1, 2], np.float32),

@@ -51,7 +51,8 @@ def test_every_dtype_and_layout_goes_in_and_out(parse, dtype):
 
 def test_strings_lists_and_dicts(parse):
     model = parse(
-        "g (string[N] s, seq(float) q, map(string, float) m) => (a, b, m) { a = StringConcat (s, s)  b = SequenceErase (q) }"
+        "g (string[N] s, seq(float) q, map(string, float) m) => (a, b, m)"
+        "{ a = StringConcat (s, s)  b = SequenceErase (q) }"
     )
     feeds = {"s": np.array(["é", ""]), "q": [np.ones(2, np.float32), np.ones(1, np.float32)], "m": {"k": 0.5}}
     a, b, m = rushlight.InferenceSession(model).run(None, feeds)
@@ -125,7 +126,8 @@ def test_the_sweep_runs_on_two_ray_workers(parse, tmp_path):
     )
     x = np.random.default_rng(1).normal(size=(200, 4)).astype(np.float32)
     np.savez(tmp_path / "data.npz", x=x)
-    start = "import ray, runpy; ray.init(address='local', num_cpus=2, include_dashboard=False, _node_ip_address='127.0.0.1'); "
+    start = "import ray, runpy; "
+    start += "ray.init(address='local', num_cpus=2, include_dashboard=False, _node_ip_address='127.0.0.1'); "
     script = start + f"runpy.run_path('{ROOT / 'examples/ray_sweep.py'}', run_name='__main__')"
     command = [sys.executable, "-c", script, "m.onnx", "data.npz", "out.npz"]
     environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}

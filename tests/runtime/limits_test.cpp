@@ -59,7 +59,8 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
   const auto [body, cause] = GENERATE(table<std::string, std::string>({
       {"y = rushlight.Linear (x)", "not supported"},
       {"y = Max (x, \"\")", "cannot be omitted"},
-      {"y = com.microsoft.QuantizeLinear (x, x, x, x)", "takes at most"},
+      {"y = com.microsoft.Gelu (x, x)", "input 1 is not supported"},
+      {"y = com.microsoft.QLinearConcat <axis = 0> (x, x)", "required"},
       {"y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 9223372036854775807> (x)",
        "kv_num_heads"},
       {"y = Relu <g = s () => (z) { z = Neg (x) }> (x)", "cannot be a graph"},

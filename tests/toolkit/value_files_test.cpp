@@ -18,6 +18,12 @@ std::string npy(const std::string& dtype, const std::string& shape, const std::s
          header + data;
 }
 
+TEST_CASE("A JSON file is read as Windows saves it", "[toolkit]") {
+  const TemporaryFolder folder;
+  write_file(folder / "X.JSON", "\xEF\xBB\xBF[1,\r\n2]\r\n");
+  check_equal({load_value(folder / "X.JSON", Type::tensor(ElementType::kFloat, {2}))}, {floats("[1,2]")});
+}
+
 TEST_CASE("npy files are read in every order, byte order and version", "[toolkit]") {
   check_equal({parse_npy(npy("|u1", "(2, 3)", "\1\2\3\4\5\6", true))}, {of("uint8", "[[1,3,5],[2,4,6]]")});
   check_equal({parse_npy(npy(">i2", "(2,)", "\1\2\xff\xfe", false, 2))}, {of("int16", "[258,-2]")});

@@ -13,7 +13,7 @@ Dump::Dump(Feeds values) {
 }
 
 Dump Dump::load(const fs::path& path, const Model& model) {
-  if (path.extension() == ".json") return load_polygraphy(path);
+  if (extension_of(path) == ".json") return load_polygraphy(path);
   const std::vector<ValueInfo>& outputs = model.graph.outputs;
   const bool is_folder = fs::is_directory(path);
   std::map<std::string, std::string> by_position;
@@ -33,7 +33,7 @@ Dump Dump::load(const fs::path& path, const Model& model) {
   }
   for (const auto& entry : fs::directory_iterator(path)) {
     const fs::path& file = entry.path();
-    if (file.extension() != ".pb") continue;
+    if (extension_of(file) != ".pb") continue;
     const std::string own_name = proto_value_name(file);
     const std::string name = own_name.empty() ? named(file.stem().string()) : own_name;
     const auto output = std::ranges::find(outputs, name, &ValueInfo::name);

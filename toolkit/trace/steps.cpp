@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "rushlight/files.h"
+#include "rushlight/value_files.h"
 #include "toolkit/media.h"
 
 namespace rushlight::trace {
@@ -137,8 +138,8 @@ Names load_labels(const std::filesystem::path& path) {
   const std::string content = read_file(path);
   return in_context([&] { return text("'{}' is not a list of labels", path.string()); },
                     [&] {
-                      Names labels = path.extension() == ".json" ? labels_of(Json::parse(content))
-                                                                 : parse_lines(content, {}).strings().items;
+                      Names labels = extension_of(path) == ".json" ? labels_of(Json::parse(content))
+                                                                   : parse_lines(content, {}).strings().items;
                       while (!labels.empty() && labels.back().empty()) labels.pop_back();
                       require(!labels.empty(), "it has none");
                       return labels;

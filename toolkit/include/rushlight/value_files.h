@@ -10,6 +10,9 @@
 
 namespace RUSHLIGHT_API rushlight {
 
+/// In lower case, such as ".npy".
+std::string extension_of(const std::filesystem::path& path);
+
 /// NumPy's format, in any version, order and byte order. Pickled objects are refused.
 Value parse_npy(std::string_view bytes);
 std::string to_npy(const Value& value);
