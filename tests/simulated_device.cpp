@@ -71,6 +71,7 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
   return to;
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the signature is libtorch's.
 const Tensor& resize(const Tensor& x, c10::SymIntArrayRef sizes, std::optional<at::MemoryFormat> format) {
   if (x.sym_sizes() == sizes) return x;
   const Tensor fresh = at::empty_symint(sizes, x.options(), format);
@@ -78,6 +79,7 @@ const Tensor& resize(const Tensor& x, c10::SymIntArrayRef sizes, std::optional<a
   x.unsafeGetTensorImpl()->set_sizes_and_strides(fresh.sizes(), fresh.strides(), 0);
   return x;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 void check_as_cuda_would(const std::string& name, c10::ArrayRef<c10::IValue> arguments) {
   static const std::set<std::string> kWaiting{"aten::_local_scalar_dense", "aten::nonzero", "aten::masked_select",

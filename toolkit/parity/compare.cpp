@@ -46,7 +46,7 @@ class ValueObserver final : public Observer {
     std::string suffix;
     for (const Context::Scope& scope : call.context().scopes) {
       const Node& owner = *scope.owner;
-      if (!owner.is("If") && !owner.is("Loop") && !(owner.is("Scan") && owner.opset >= 9)) return;
+      if (!owner.is("If") && !owner.is("Loop") && (!owner.is("Scan") || owner.opset < 9)) return;
       if (scope.iteration) suffix += text("@{}", *scope.iteration);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {

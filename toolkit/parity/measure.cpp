@@ -157,8 +157,9 @@ class Scale {
       double excess = excess_of(got[i], wanted[i], differs && differs[i]);
       if (excess > 1) excess = second_opinion(i, excess, result);
       if (excess > result.excess) std::tie(result.excess, worst) = std::pair(excess, i);
+      static constexpr std::array kEdges{1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4};
       size_t bin = 0;
-      for (double edge = 1e-3; excess > edge && bin + 1 < result.histogram.size(); edge *= 10) ++bin;
+      while (bin < kEdges.size() && excess > kEdges[bin]) ++bin;
       ++result.histogram[bin];
     }
     if (result.excess > 0)

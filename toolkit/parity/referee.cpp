@@ -169,7 +169,7 @@ std::vector<Outcome> Referee::evaluate(const Node& node, const Tracks& inputs) {
   }
   const Arithmetic arithmetic = Arithmetic::of(node, locals);
   const Values references = run(node, Mode::kFloat64, std::move(locals));
-  exacts = is_pristine ? references : run(node, Mode::kFloat64, std::move(exacts));
+  exacts = is_pristine ? references : run(node, Mode::kFloat64, exacts);
   const bool is_noisy = has_samples || arithmetic.kind != Kind::kExact;
   std::vector<Values> samples;
   for (size_t i = 0; i < (is_noisy ? kSamples : 1); ++i)

@@ -61,7 +61,8 @@ double terms_of(const Node& node, const std::vector<Value>& inputs) {
     const size_t position = op == "QLinearConv" ? 3 : 1;
     if (position >= inputs.size() || !inputs[position].is_tensor()) return 1;
     const Tensor& weights = inputs[position].tensor();
-    return static_cast<double>(weights.numel() / std::max<int64_t>(weights.size(op == "ConvTranspose" ? 1 : 0), 1));
+    return static_cast<double>(weights.numel()) /
+           std::max(static_cast<double>(weights.size(op == "ConvTranspose" ? 1 : 0)), 1.0);
   }
   const bool spans_image = op.starts_with("Global") || op == "InstanceNormalization" || op == "GroupNormalization";
   if (spans_image && x.dim() > 2) return count / static_cast<double>(x.size(0) * x.size(1));
