@@ -28,8 +28,7 @@ dependencies:
   - patchelf
   - clang-tools=22
   - clang-22 # The built-in headers that clang-tidy needs.
-  - clangxx=22 # With the next, for the sanitizers and the fuzzers.
-  - compiler-rt=22
+  - compiler-rt22 # The sanitizers and the fuzzers.
   - ruff
   - mypy
   # Python: the module, the model scripts and the ONNX conformance suite

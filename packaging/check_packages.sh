@@ -14,7 +14,7 @@ activate() {
 }
 
 build_example() {
-  cmake -S examples -B out --log-level ERROR -Wno-dev "$@" > /dev/null
+  cmake -S examples -B out --log-level ERROR "$@" > /dev/null
   cmake --build out --target example_embed > log || { cat log; return 1; }
   out/example_embed if.onnx | grep '0.6, 0.8'
   rm -rf out
