@@ -51,6 +51,7 @@ Tensor mean(const Tensor& x, at::IntArrayRef axes) {
 // The maximum of nothing is the lowest value of the type, and the minimum its highest.
 at::Scalar limit(at::ScalarType dtype, bool highest) {
   if (is_real(dtype)) return highest ? kInfinity : -kInfinity;
+  require(!at::isComplexType(dtype), "complex numbers have no order");
   if (dtype == at::kBool) return highest;
   if (dtype == at::kByte) return highest ? UINT8_MAX : 0;
   return (highest ? INT64_MAX : INT64_MIN) >> (64 - bit_width(dtype));

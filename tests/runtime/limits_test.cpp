@@ -83,6 +83,11 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
                     ContainsSubstring("cannot have an attribute 'bias'"));
 }
 
+TEST_CASE("No complex numbers have a minimum, even none", "[runtime]") {
+  const Session session(model_of("g (x) => (y) { y = ReduceMin (x) }"));
+  CHECK_THROWS_WITH(run(session, {at::zeros({0}, at::kComplexDouble)}), ContainsSubstring("no order"));
+}
+
 TEST_CASE("A rewrite does not trust a group count", "[runtime]") {
   const Model model = model_of(R"(g (float[1,1,1] x) => (y) <float[1,4,1] w = {1,1,1,1}, float[1] p = {1}> {
     c = ConvTranspose <group = 9223372036854775807> (x, w)  y = BatchNormalization (c, p, p, p, p) })");
