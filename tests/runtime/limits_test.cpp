@@ -65,6 +65,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
        "kv_num_heads"},
       {"y = Relu <g = s () => (z) { z = Neg (x) }> (x)", "cannot be a graph"},
       {"y = LSTM <hidden_size = 9223372036854775807> (x, x, x)", "hidden_size"},
+      {"w = Unsqueeze (box, zero)  y = LSTM <hidden_size = 4611686018427387904> (x, w, w)", "hidden_size"},
       {"e = Slice (x, zero, zero)  y = Reshape <allowzero = 1> (e, vast)", "limit"},
       {"r = Unsqueeze (x, zero)  y = RoiAlign <sampling_ratio = 4611686018427387904> (r, box, zero)", "too many"},
       {"y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, ngram_counts "
