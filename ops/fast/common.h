@@ -28,6 +28,7 @@ void add_normalization(Registry& ops);
 void add_pools(Registry& ops);
 void add_quantized(Registry& ops);
 void add_recurrent(Registry& ops);
+void add_separable(Registry& ops);
 void add_tensor_ops(Registry& ops);
 void add_pointwise(Registry& ops);
 void add_compiled(Registry& ops);

@@ -53,7 +53,8 @@ Node with_affine(Node node, const Tensor& scale, const Tensor& shift) {
   if (scale.defined()) {
     const Tensor weights = tensor_attr(node, "weights");
     const Tensor factor = along_axis(scale.to(at::kFloat), node.op_type == "Conv" ? 0 : 1, weights.dim());
-    node.attributes["weights"] = tensor_attribute(weights * factor);
+    Tensor scaled = allocate(weights.sizes());  // From the pool, where an earlier layer has left its first form.
+    node.attributes["weights"] = tensor_attribute(at::mul_out(scaled, weights, factor));
     bias = bias * scale;
   }
   node.attributes["bias"] = tensor_attribute((shift.defined() ? bias + shift : bias).to(at::kFloat));

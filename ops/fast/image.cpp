@@ -38,30 +38,38 @@ Geometry as_planar(Geometry g) {
   return g;
 }
 
-void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& g, float fill,
-                   void (*kernel)(const simd::StencilRow&), const float* weights, const simd::Epilogue& epilogue) {
+Stencil::Stencil(const Geometry& planar, int64_t channels, float fill, RowKernel kernel, const float* weights)
+    : g_(planar), kernel_(kernel), weights_(weights), padding_(static_cast<size_t>(channels), fill) {
   constexpr int64_t kPixels = simd::StencilRow::kPixels;
-  const int64_t channels = x.size(1);
-  const int64_t row_size = g.output[1] * channels;
-  const Floats padding(static_cast<size_t>(channels), fill);
-  const int64_t table_width = (ceil_div(g.output[1], kPixels) * kPixels - 1) * g.strides[1] + g.extent(1);
-  element_count({g.kernel[0], table_width, sizeof(float*)});
-  const int64_t inside = std::clamp<int64_t>(table_width - g.pads_begin[1], 0, g.input[1]);
-  parallel_ranges(x.size(0) * g.output[0], 2 * row_size, [&](int64_t begin, int64_t end) {
-    std::vector<const float*> table(static_cast<size_t>(g.kernel[0] * table_width), padding.data());
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t tap = 0; tap < g.kernel[0]; ++tap) {
-        const int64_t source_row = row % g.output[0] * g.strides[0] + tap * g.dilations[0] - g.pads_begin[0];
-        const bool is_inside = source_row >= 0 && source_row < g.input[0];
-        const float* first = is_inside
-                                 ? floats(x) + (row / g.output[0] * g.input[0] + source_row) * g.input[1] * channels
-                                 : padding.data();
-        const float** pixels = table.data() + tap * table_width + g.pads_begin[1];
-        for (int64_t i = 0; i < inside; ++i) pixels[i] = first + i * (is_inside ? channels : 0);
-      }
-      kernel({table.data(), table_width, g.kernel[0], g.kernel[1], g.strides[1], g.dilations[1], channels, weights,
-              y.data_ptr<float>() + row * row_size, g.output[1], epilogue.at(row * row_size, 0)});
-    }
+  table_width_ = (ceil_div(g_.output[1], kPixels) * kPixels - 1) * g_.strides[1] + g_.extent(1);
+  element_count({g_.kernel[0], table_width_, sizeof(float*)});
+}
+
+void Stencil::write_row(int64_t row, c10::function_ref<const float*(int64_t)> source, float* out,
+                        const simd::Epilogue& epilogue) {
+  const Geometry& g = g_;
+  const int64_t channels = std::ssize(padding_);
+  const int64_t inside = std::clamp<int64_t>(table_width_ - g.pads_begin[1], 0, g.input[1]);
+  table_.resize(static_cast<size_t>(g.kernel[0] * table_width_), padding_.data());
+  for (int64_t tap = 0; tap < g.kernel[0] && inside > 0; ++tap) {
+    const int64_t source_row = row % g.output[0] * g.strides[0] + tap * g.dilations[0] - g.pads_begin[0];
+    const bool is_inside = source_row >= 0 && source_row < g.input[0];
+    const float* first = is_inside ? source(row / g.output[0] * g.input[0] + source_row) : padding_.data();
+    const float** pixels = table_.data() + tap * table_width_ + g.pads_begin[1];
+#pragma omp simd
+    for (int64_t i = 0; i < inside; ++i) pixels[i] = first + i * (is_inside ? channels : 0);
+  }
+  kernel_({table_.data(), table_width_, g.kernel[0], g.kernel[1], g.strides[1], g.dilations[1], channels, weights_, out,
+           g.output[1], epilogue});
+}
+
+void Stencil::slide(const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue) const {
+  const int64_t row_size = g_.output[1] * x.size(1);
+  const auto source = [data = floats(x), size = g_.input[1] * x.size(1)](int64_t row) { return data + row * size; };
+  parallel_ranges(x.size(0) * g_.output[0], 2 * row_size, [&, out = y.data_ptr<float>()](int64_t begin, int64_t end) {
+    Stencil own = *this;
+    for (int64_t row = begin; row < end; ++row)
+      own.write_row(row, source, out + row * row_size, epilogue.at(row * row_size, 0));
   });
 }
 

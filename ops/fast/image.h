@@ -14,9 +14,27 @@ Tensor to_channels_last(const Tensor& x);
 /// A window of one axis as one of two, whose first has size 1.
 Geometry as_planar(Geometry geometry);
 
-/// Runs a depthwise or pooling kernel over channels-last `x` into `y`. The padding reads as `fill`.
-void slide_stencil(const Tensor& x, const Tensor& y, const Geometry& planar, float fill,
-                   void (*kernel)(const simd::StencilRow&), const float* weights = nullptr,
-                   const simd::Epilogue& epilogue = {});
+/// A depthwise or pooling kernel on channels-last images. Each thread needs a copy of its own.
+class Stencil {
+ public:
+  using RowKernel = void (*)(const simd::StencilRow&);
+
+  /// The padding reads as `fill`. The geometry must outlive the stencil.
+  Stencil(const Geometry& planar, int64_t channels, float fill, RowKernel kernel, const float* weights = nullptr);
+
+  /// Writes one row of the output to `out`. `source` finds a row of the input. Rows count on through the batch.
+  void write_row(int64_t row, c10::function_ref<const float*(int64_t)> source, float* out,
+                 const simd::Epilogue& epilogue);
+  /// Writes all of `y`, on several threads.
+  void slide(const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue = {}) const;
+
+ private:
+  const Geometry& g_;
+  RowKernel kernel_;
+  const float* weights_;
+  Floats padding_;  // One pixel.
+  int64_t table_width_;
+  std::vector<const float*> table_;
+};
 
 }  // namespace rushlight::ops::fast

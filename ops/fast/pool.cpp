@@ -17,7 +17,7 @@ Kernel max_pool(const Node& node, const Target& target) {
     const Geometry g = window.over(x.sizes());
     if (element_count(g.output) == 0) return false;
     const Tensor y = allocate_channels_last(image_shape(x.size(0), x.size(1), g.output));
-    slide_stencil(x, y, as_planar(g), -HUGE_VALF, simd::images().max_pool);
+    Stencil(as_planar(g), x.size(1), -HUGE_VALF, simd::images().max_pool).slide(x, y);
     call.set(0, y);
     return true;
   });

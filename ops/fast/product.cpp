@@ -39,6 +39,23 @@ Tensor as_words(const Tensor& integers) {
   return words;
 }
 
+// One panel, whose rows are reordered from [channel, tap] to [tap, channel].
+void pack_by_taps(float* destination, const Tensor& panel, int64_t taps) {
+  constexpr int64_t kChannelsAtOnce = 32;  // Their source stays in cache for all taps.
+  const int64_t channels = panel.size(0) / taps;
+  const int64_t step = taps == 1 ? channels : kChannelsAtOnce;
+  for (int64_t first = 0; first < channels; first += step) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      pack(destination + packed_size(tap * channels + first, panel.size(1)),
+           floats(panel) + (first * taps + tap) * panel.stride(0), std::min(step, channels - first), panel.size(1),
+           taps * panel.stride(0), panel.stride(1));
+    }
+  }
+}
+
+// Memory that was lent, as by at::from_blob, is not resizable.
+bool is_disposable(const Tensor& tensor) { return is_unshared(tensor) && tensor.storage().resizable(); }
+
 void discard_first_columns(const Tensor& matrix, int64_t count) {
   auto* data = matrix.data_ptr<float>();
   if (matrix.is_contiguous() && count < matrix.size(1)) {
@@ -166,57 +183,64 @@ Panels pack(float* destination, const float* source, int64_t depth, int64_t colu
 
 struct Weights::State {
   Tensor source;
+  int64_t taps;
   Tensor packed;
   Lazy<Panels> panels;
 
   // The matrices that are not packed yet, by where and how they lie in memory.
-  using Key = std::tuple<const void*, at::ScalarType, Ints, Ints>;
-  static Key key_of(const Tensor& matrix) {
-    return {matrix.const_data_ptr(), matrix.scalar_type(), matrix.sizes().vec(), matrix.strides().vec()};
+  using Key = std::tuple<const void*, at::ScalarType, Ints, Ints, int64_t>;
+  static Key key_of(const Tensor& matrix, int64_t taps) {
+    return {matrix.const_data_ptr(), matrix.scalar_type(), matrix.sizes().vec(), matrix.strides().vec(), taps};
   }
   static inline std::mutex waiting_mutex;
   static inline auto& waiting = *new std::map<Key, std::weak_ptr<State>>;
 
-  explicit State(Tensor matrix) : source(std::move(matrix)) {}
+  State(Tensor matrix, int64_t tap_count) : source(std::move(matrix)), taps(tap_count) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() { stop_waiting(); }
 
   void stop_waiting() const {
     const std::scoped_lock lock(waiting_mutex);
-    if (source.defined()) waiting.erase(key_of(source));
+    if (source.defined()) waiting.erase(key_of(source, taps));
   }
 
   Panels pack_source() {
     const bool is_integer = source.scalar_type() == at::kChar;
     const Tensor converted = is_integer ? as_words(source) : Tensor{};
-    packed = allocate({packed_size((is_integer ? converted : source).size(0), source.size(1))});
+    const Tensor& given = is_integer ? converted : source;
+    const int64_t depth = given.size(0);
+    const int64_t columns = given.size(1);
+    // Each panel of a column-major matrix already lies where its packed form will, which saves fresh pages.
+    const bool in_place = is_disposable(given) && given.stride(0) == 1 && given.stride(1) == depth &&
+                          given.storage_offset() == 0 && packed_size(depth, columns) == given.numel();
+    packed = in_place ? given : allocate({packed_size(depth, columns)});
     stop_waiting();
     const Tensor words = is_integer ? converted : source;
     source.reset();
-    const int64_t depth = words.size(0);
-    const int64_t columns = words.size(1);
     const int64_t width = simd::products().panel_width;
     const int64_t slab = round_up(ceil_div(kSlabWords, depth), width);
     for (int64_t first = 0; first < columns; first += slab) {
       const int64_t count = std::min(slab, columns - first);
       parallel_ranges(ceil_div(count, width), depth * width, [&](int64_t begin, int64_t end) {
-        const int64_t column = first + begin * width;
-        pack(packed.data_ptr<float>() + column * depth, floats(words) + column * words.stride(1), depth,
-             std::min((end - begin) * width, columns - column), words.stride(0), words.stride(1));
+        for (int64_t column = first + begin * width; column < first + end * width; column += width) {
+          const Tensor panel = words.slice(1, column, column + width);
+          pack_by_taps(packed.data_ptr<float>() + column * depth,
+                       in_place ? allocate({panel.size(1), depth}).t().copy_(panel) : panel, taps);
+        }
       });
-      if (columns > slab && is_unshared(words)) discard_first_columns(words, first + count);
+      if (columns > slab && is_disposable(words)) discard_first_columns(words, first + count);
     }
     return {static_cast<const char*>(packed.const_data_ptr()),      depth, columns, 0, is_integer,
             std::cmp_greater_equal(packed.nbytes(), kColdFromBytes)};
   }
 };
 
-Weights::Weights(const Tensor& matrix) : depth_(matrix.size(0)), columns_(matrix.size(1)) {
+Weights::Weights(const Tensor& matrix, int64_t taps) : depth_(matrix.size(0)), columns_(matrix.size(1)) {
   const std::scoped_lock lock(State::waiting_mutex);
-  std::weak_ptr<State>& shared = State::waiting[State::key_of(matrix)];
+  std::weak_ptr<State>& shared = State::waiting[State::key_of(matrix, taps)];
   state_ = shared.lock();
-  if (!state_) shared = state_ = std::make_shared<State>(matrix);
+  if (!state_) shared = state_ = std::make_shared<State>(matrix, taps);
 }
 
 const Panels& Weights::panels() const {

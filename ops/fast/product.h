@@ -28,7 +28,8 @@ Panels pack(float* destination, const float* source, int64_t depth, int64_t colu
 class Weights {
  public:
   /// `matrix` is [depth, columns] of float or int8. Nodes that use the same matrix share its packed form.
-  explicit Weights(const Tensor& matrix);
+  /// Its rows may be channels of so many `taps` each, as a convolution's are. They are then packed tap by tap.
+  explicit Weights(const Tensor& matrix, int64_t taps = 1);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

@@ -4,11 +4,10 @@
 #include <array>
 #include <atomic>
 
-#include "ops/fast/product.h"
-
 namespace rushlight::ops::fast {
 namespace {
 
+constexpr int64_t kTaps = 9;
 constexpr int64_t kOutputSide = 4;
 constexpr int64_t kInputSide = 6;
 constexpr int64_t kPoints = kInputSide * kInputSide;
@@ -16,26 +15,82 @@ constexpr int64_t kPoints = kInputSide * kInputSide;
 constexpr int64_t kBlockBytes = int64_t{400} << 10;
 constexpr int64_t kLeastBlock = 24;
 
-// Evaluates three taps at the six points, with the factors that interpolation needs. It works on rows of `count`
-// kernels.
-template <class Out, class In>
-void transform_taps(Out* out, int64_t out_stride, const In* taps, int64_t tap_stride, int64_t count) {
-  constexpr double kNear = simd::kWinogradNear;
-  constexpr double kFar = simd::kWinogradFar;
-  constexpr double kAtZero = 1 / (kNear * kNear * kFar * kFar);
-  constexpr double kAtNear = 1 / (2 * kNear * kNear * (kNear * kNear - kFar * kFar));
-  constexpr double kAtFar = 1 / (2 * kFar * kFar * (kFar * kFar - kNear * kNear));
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    const double a = taps[i];
-    const double b = taps[tap_stride + i];
-    const double c = taps[2 * tap_stride + i];
-    out[i] = static_cast<Out>(kAtZero * a);
-    out[out_stride + i] = static_cast<Out>(kAtNear * (a + kNear * kNear * c + kNear * b));
-    out[2 * out_stride + i] = static_cast<Out>(kAtNear * (a + kNear * kNear * c - kNear * b));
-    out[3 * out_stride + i] = static_cast<Out>(kAtFar * (a + kFar * kFar * c + kFar * b));
-    out[4 * out_stride + i] = static_cast<Out>(kAtFar * (a + kFar * kFar * c - kFar * b));
-    out[5 * out_stride + i] = static_cast<Out>(c);
+// With few tiles and many channels, reading transformed weights from memory takes longer than transforming them anew.
+bool transforms_on_the_way(int64_t tiles, int64_t inputs, int64_t outputs) {
+  return tiles <= kLeastBlock && inputs * outputs >= 192 * 192 &&
+         outputs >= at::get_num_threads() * simd::products().panel_width;
+}
+
+// A panel of the weights, which holds nine matrices, one for each tap.
+struct TapPanel {
+  TapPanel(const Panels& taps, int64_t index)
+      : column(index * simd::products().panel_width),
+        columns(std::min(simd::products().panel_width, taps.columns - column)),
+        tap_size(packed_size(taps.depth / kTaps, columns)),
+        data(reinterpret_cast<const float*>(taps.data) + column * taps.depth) {}
+
+  int64_t column;
+  int64_t columns;
+  int64_t tap_size;
+  const float* data;
+};
+
+// The transform treats all elements alike, so its 36 matrices come out packed.
+Tensor transform_weights(const Panels& taps) {
+  const int64_t inputs = taps.depth / kTaps;
+  Tensor matrices = allocate({kPoints, packed_size(inputs, taps.columns)});
+  share_work(ceil_div(taps.columns, simd::products().panel_width), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const TapPanel panel(taps, i);
+      for (const int64_t half : {0, 1}) {
+        simd::images().winograd_weights(matrices[half * kPoints / 2].data_ptr<float>() + panel.column * inputs,
+                                        matrices.size(1), panel.data, panel.tap_size, panel.tap_size, half == 1);
+      }
+    }
+  });
+  return matrices;
+}
+
+// A block of tiles as a matrix for each point, with a row for each tile.
+struct Planes {
+  float* data;
+  int64_t stride;
+
+  float* operator[](int64_t point) const { return data + point * stride; }
+};
+
+// Transforms a panel a piece at a time, which is multiplied while it is in cache.
+void multiply_by_taps(Planes tiles, int64_t count, const Panels& taps, const TapPanel& panel, Planes products) {
+  constexpr int64_t kDepth = 64;
+  const int64_t inputs = taps.depth / kTaps;
+  const int64_t width = packed_size(1, panel.columns);
+  const Tensor weights = allocate({kPoints / 2, kDepth * width + simd::kMaxLanes});
+  const Planes piece{weights.data_ptr<float>(), weights.size(1)};
+  for (int64_t first = 0; first < inputs; first += kDepth) {
+    const int64_t depth = std::min(kDepth, inputs - first);
+    const float* next = panel.data + (first + depth < inputs ? first + depth : taps.depth) * width;
+    for (int64_t point = 0; point < kPoints; ++point) {
+      if (point % (kPoints / 2) == 0) {
+        simd::images().winograd_weights(piece.data, piece.stride, panel.data + first * width, panel.tap_size,
+                                        depth * width, point > 0);
+      }
+      simd::products().multiply_floats({
+          .rows = count,
+          .columns = panel.columns,
+          .a = reinterpret_cast<const char*>(tiles[point] + first),
+          .a_stride = inputs * 4,
+          .segments = Rows::kWhole,
+          .depth = depth,
+          .b = reinterpret_cast<const char*>(piece[point % (kPoints / 2)]),
+          .b_stride = width * 4,
+          .c = products[point] + panel.column,
+          .c_stride = taps.columns,
+          .is_first = first == 0,
+          // Each product loads a quarter of one tap of the next piece.
+          .prefetch = next + point / 4 * panel.tap_size + point % 4 * kDepth * width / 4,
+          .prefetch_bytes = kDepth * width,
+      });
+    }
   }
 }
 
@@ -111,82 +166,58 @@ bool Winograd::pays(const Geometry& g, int64_t batch, int64_t inputs, int64_t ou
   return tiles >= 9 && batch * g.output[0] * g.output[1] >= 8 * tiles;
 }
 
-Winograd::Winograd(const Tensor& weights) : inputs_(weights.size(1)), outputs_(weights.size(0)) {
-  const int64_t size = packed_size(inputs_, outputs_);
-  const int64_t width = simd::products().panel_width;
-  const Tensor source = weights.contiguous();
-  packed_ = allocate({kPoints, size});
-  // The nine taps are packed first. The transform treats all elements alike, so it keeps that layout.
-  at::parallel_for(0, ceil_div(outputs_, width), 1, [&](int64_t begin, int64_t end) {
-    constexpr int64_t kChunk = 256;
-    const Tensor taps = allocate({9, inputs_ * width});
-    std::array<double, 3 * kInputSide * kChunk> half{};
-    for (int64_t first = begin * width; first < end * width; first += width) {
-      const int64_t columns = std::min(width, outputs_ - first);
-      const int64_t count = packed_size(inputs_, columns);
-      for (int64_t tap = 0; tap < 9; ++tap)
-        pack(taps.data_ptr<float>() + tap * count, floats(source) + first * inputs_ * 9 + tap, inputs_, columns, 9,
-             inputs_ * 9);
-      for (int64_t i = 0; i < count; i += kChunk) {
-        const int64_t chunk = std::min(kChunk, count - i);
-        for (int64_t row = 0; row < 3; ++row)
-          transform_taps(half.data() + row * kInputSide * kChunk, kChunk, floats(taps) + 3 * row * count + i, count,
-                         chunk);
-        for (int64_t column = 0; column < kInputSide; ++column) {
-          transform_taps(packed_.data_ptr<float>() + column * size + first * inputs_ + i, kInputSide * size,
-                         half.data() + column * kChunk, kInputSide * kChunk, chunk);
-        }
-      }
-    }
-  });
-}
-
-bool Winograd::operator()(const Tensors& sources, const Tensor& y, const Geometry& geometry,
+bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, const Geometry& geometry,
                           const simd::Epilogue& epilogue) const {
-  const Tiling tiling{sources, y, geometry, epilogue, Floats(static_cast<size_t>(inputs_))};
+  for (Tensor& source : sources) source = to_channels_last(source);
+  const int64_t inputs = taps.depth / kTaps;
+  const int64_t outputs = taps.columns;
+  const Tiling tiling{sources, y, geometry, epilogue, Floats(static_cast<size_t>(inputs))};
   const int64_t tiles = y.size(0) * tiling.down * tiling.across;
-  const int64_t matrix_size = packed_.size(1);
-  const bool is_cold = std::cmp_greater(packed_.nbytes(), kBlockBytes);
-  const int64_t largest_block = std::max(kBlockBytes / (kPoints * 4 * (inputs_ + outputs_)) / 6 * 6,
-                                         packed_.nbytes() > (size_t{2} << 20) ? 2 * kLeastBlock : kLeastBlock);
+  const float* stored = transforms_on_the_way(tiles, inputs, outputs)
+                            ? nullptr
+                            : floats(transformed_.get([&] { return transform_weights(taps); }));
+  const int64_t matrix_size = packed_size(inputs, outputs);
+  const int64_t weight_bytes = kPoints * matrix_size * 4;
+  const int64_t largest_block = std::max(kBlockBytes / (kPoints * 4 * (inputs + outputs)) / 6 * 6,
+                                         weight_bytes > int64_t{2} << 20 ? 2 * kLeastBlock : kLeastBlock);
   const bool is_large = std::cmp_greater(y.nbytes(), 2 * kBlockBytes);
   std::atomic<bool> all_finite = true;
 
+  const auto multiply_block = [&](Planes transformed, int64_t first, int64_t count, Planes products) {
+    share_work(stored ? kPoints : ceil_div(outputs, simd::products().panel_width), 1, [&](int64_t from, int64_t to) {
+      for (int64_t panel = from; panel < to && !stored; ++panel)
+        multiply_by_taps(transformed, count, taps, TapPanel(taps, panel), products);
+      for (int64_t point = from; point < to && stored; ++point) {
+        const Panels weights{.data = reinterpret_cast<const char*>(stored + point * matrix_size),
+                             .depth = inputs,
+                             .columns = outputs,
+                             .is_cold = weight_bytes > kBlockBytes};
+        multiply(Rows::of(transformed[point], count, inputs), weights, {products[point], outputs});
+        // The transforms would wait for memory, which has nothing to do now.
+        for (int64_t i = point * count / kPoints; is_large && i < (point + 1) * count / kPoints; ++i) {
+          tiling.prefetch(y, first + i, 0);
+          for (const Tensor& source : sources) tiling.prefetch(source, first + count + i, 1);
+        }
+      }
+    });
+  };
   // Inside a parallel region, the loops within run on one thread.
   const auto run = [&](int64_t begin, int64_t end) {
     const int64_t block =
         std::min(ceil_div(ceil_div(end - begin, ceil_div(end - begin, largest_block)), 6) * 6, end - begin);
     // The padding keeps the planes from falling on the same cache sets.
-    const int64_t input_plane = block * inputs_ + simd::kMaxLanes;
-    const int64_t output_plane = block * outputs_ + simd::kMaxLanes;
-    const Tensor scratch = allocate({kPoints * (input_plane + output_plane)});
-    auto* transformed = scratch.data_ptr<float>();
-    float* products = transformed + kPoints * input_plane;
+    const Tensor scratch = allocate({kPoints, block * (inputs + outputs) + 2 * simd::kMaxLanes});
+    const Planes transformed{scratch.data_ptr<float>(), block * inputs + simd::kMaxLanes};
+    const Planes products{transformed[kPoints], block * outputs + simd::kMaxLanes};
     for (int64_t first = begin; first < end; first += block) {
       const int64_t count = std::min(block, end - first);
       share_work(count, 1, [&](int64_t from, int64_t to) {
-        for (int64_t i = from; i < to; ++i) tiling.read(first + i, transformed + i * inputs_, input_plane);
+        for (int64_t i = from; i < to; ++i) tiling.read(first + i, transformed.data + i * inputs, transformed.stride);
       });
-      share_work(kPoints, 1, [&](int64_t from, int64_t to) {
-        for (int64_t point = from; point < to; ++point) {
-          const Panels weights{reinterpret_cast<const char*>(floats(packed_) + point * matrix_size),
-                               inputs_,
-                               outputs_,
-                               0,
-                               false,
-                               is_cold};
-          multiply(Rows::of(transformed + point * input_plane, count, inputs_), weights,
-                   {products + point * output_plane, outputs_});
-          // The transforms would wait for memory, which has nothing to do now.
-          for (int64_t i = point * count / kPoints; is_large && i < (point + 1) * count / kPoints; ++i) {
-            tiling.prefetch(y, first + i, 0);
-            for (const Tensor& source : sources) tiling.prefetch(source, first + count + i, 1);
-          }
-        }
-      });
+      multiply_block(transformed, first, count, products);
       share_work(count, 1, [&](int64_t from, int64_t to) {
         for (int64_t i = from; i < to; ++i) {
-          if (!tiling.write(first + i, products + i * outputs_, output_plane)) all_finite = false;
+          if (!tiling.write(first + i, products.data + i * outputs, products.stride)) all_finite = false;
         }
       });
     }

@@ -60,8 +60,52 @@ void depthwise(const StencilRow& row) {
   kernel(row);
 }
 
-constexpr float kNear = kWinogradNear;
-constexpr float kFar = kWinogradFar;
+// Winograd's F(4x4, 3x3) interpolates at 0, infinity and these two with their negatives, which round
+// less than the usual 1 and 2.
+constexpr float kNear = 0.625F;
+constexpr float kFar = 1.5F;
+
+// Three taps as a polynomial at one of the six points.
+template <class Get>
+HWY_INLINE Vector at_point(int point, const Get& get) {
+  if (point == 0 || point == 5) return get(point == 0 ? 0 : 2);
+  const float distance = point <= 2 ? kNear : kFar;
+  const Vector even = hn::MulAdd(splat(distance * distance), get(2), get(0));
+  return point % 2 == 1 ? hn::MulAdd(splat(distance), get(1), even) : hn::NegMulAdd(splat(distance), get(1), even);
+}
+
+// What interpolation multiplies the value at a point by.
+constexpr double factor_at(int point) {
+  const double own = point <= 2 ? kNear * kNear : kFar * kFar;
+  const double other = point <= 2 ? kFar * kFar : kNear * kNear;
+  if (point == 0) return 1 / (own * other);
+  return point == 5 ? 1 : 1 / (2 * own * (own - other));
+}
+
+template <int kFirstRow>
+HWY_FLATTEN void transform_taps(float* out, int64_t plane_stride, const float* taps, int64_t tap_stride,
+                                int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vector given[3][3];
+    unrolled<9>([&](int tap) HWY_ATTR { given[tap / 3][tap % 3] = Whole::load(taps + tap * tap_stride + i); });
+    float* next = out + i;
+    unrolled<3>([&](int y) HWY_ATTR {
+      Vector row[3];
+      unrolled<3>([&](int x)
+                      HWY_ATTR { row[x] = at_point(kFirstRow + y, [&](int j) HWY_ATTR { return given[j][x]; }); });
+      unrolled<6>([&](int x) HWY_ATTR {
+        const Vector factor = splat(static_cast<float>(factor_at(kFirstRow + y) * factor_at(x)));
+        Whole::store(hn::Mul(at_point(x, [&](int j) HWY_ATTR { return row[j]; }), factor), next);
+        next += plane_stride;
+      });
+    });
+  }
+}
+
+void winograd_weights(float* out, int64_t plane_stride, const float* taps, int64_t tap_stride, int64_t count,
+                      bool last_half) {
+  (last_half ? transform_taps<3> : transform_taps<0>)(out, plane_stride, taps, tap_stride, count);
+}
 
 // Six values along one axis of an input tile. `get(i)` reads one, and `put(i, value)` takes a result.
 template <class Get, class Put>
@@ -140,7 +184,9 @@ HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height,
 
 }  // namespace
 
-ImageKernels image_kernels() { return {depthwise, slide<true, 0, 0>, winograd_input, winograd_output}; }
+ImageKernels image_kernels() {
+  return {depthwise, slide<true, 0, 0>, winograd_weights, winograd_input, winograd_output};
+}
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -162,7 +162,7 @@ void multiply(const PanelJob& job) {
     return std::array{&Tile<Words, kI % kRows + 1, kI / kRows + 1>::run...};
   }(std::make_integer_sequence<int, kRows * kVectors>{});
   const auto* by_height = &kTiles[static_cast<size_t>((job.columns - 1) / kLanes * kRows)];
-  if (job.rows <= kRows) {
+  if (job.rows <= kRows && !job.prefetch) {
     by_height[job.rows - 1](job, 0, {});
     return;
   }
@@ -170,7 +170,7 @@ void multiply(const PanelJob& job) {
   const int64_t tiles = (job.rows + kRows - 1) / kRows;
   const int64_t height = job.rows / tiles;
   const int64_t steps = job.depth * std::ssize(job.segments);
-  Prefetch prefetch{job.b + steps * job.b_stride,
+  Prefetch prefetch{job.prefetch ? static_cast<const char*>(job.prefetch) : job.b + steps * job.b_stride,
                     job.prefetch_bytes == 0 ? 0 : job.prefetch_bytes / (tiles * steps) + 1};
   for (int64_t row = 0, taller = job.rows % tiles; row < job.rows; --taller) {
     const int64_t rows = height + (taller > 0 ? 1 : 0);

@@ -85,7 +85,8 @@ struct PanelJob {
   bool is_last = true;
   Epilogue epilogue;
   Dequantization dequantization;
-  int64_t prefetch_bytes = 0;  ///< How much of what follows this part of B to load meanwhile.
+  const void* prefetch = nullptr;  ///< What to load meanwhile; if null, what follows this part of B.
+  int64_t prefetch_bytes = 0;
 };
 
 struct ProductKernels {
@@ -116,14 +117,12 @@ struct StencilRow {
   Epilogue epilogue;
 };
 
-/// Winograd's F(4x4, 3x3) interpolates at 0, infinity and these two with their negatives, which round
-/// less than the usual 1 and 2.
-inline constexpr float kWinogradNear = 0.625F;
-inline constexpr float kWinogradFar = 1.5F;
-
 struct ImageKernels {
   void (*depthwise)(const StencilRow& row);
   void (*max_pool)(const StencilRow& row);
+  /// Transforms nine taps, each `count` floats in whole vectors, into the first or the last 18 of 36 planes.
+  void (*winograd_weights)(float* out, int64_t plane_stride, const float* taps, int64_t tap_stride, int64_t count,
+                           bool last_half);
   /// Transforms a tile of 6x6 pixels into 36 planes.
   void (*winograd_input)(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels);
   /// Transforms 36 planes into up to 4x4 pixels. Returns whether all sums were finite.

@@ -46,9 +46,10 @@ TEST_CASE("A shape that depends on elements is never cached", "[fast]") {
 
 TEST_CASE("A convolution takes its normalization, residual and activation", "[fast]") {
   at::manual_seed(1);
-  // By a product, by Winograd with shared and with private tiles, depthwise, and by the library.
-  const auto [channels, groups, side] =
-      GENERATE(table<int64_t, int64_t, int64_t>({{5, 1, 9}, {40, 1, 14}, {20, 1, 45}, {21, 21, 10}, {12, 3, 7}}));
+  // By a product; by Winograd with shared tiles, private tiles, and weights transformed on the way; depthwise; and by
+  // the library.
+  const auto [channels, groups, side] = GENERATE(
+      table<int64_t, int64_t, int64_t>({{5, 1, 9}, {40, 1, 14}, {20, 1, 45}, {200, 1, 11}, {21, 21, 10}, {12, 3, 7}}));
   CAPTURE(channels, groups, side);
   const Weights weights{{"w", noise({channels, channels / groups, 3, 3})},
                         {"v", noise({channels})},
@@ -69,6 +70,40 @@ TEST_CASE("A convolution reads a concatenation in place", "[fast]") {
       23, {{"w", noise({24, 24, 3, 3})}, {"bias", noise({24})}});
   CHECK(fast_operators(model).size() == 1);
   check_plans_agree(model, {noise({1, 7, 16, 15}), noise({1, 17, 16, 15})});
+}
+
+TEST_CASE("A depthwise convolution takes the dense ones around it, at any width", "[fast]") {
+  at::manual_seed(11);
+  const std::string expand = GENERATE("Identity (x)", "Conv (x, one)", "Conv <pads = [1, 0, 1, 2]> (x, three, v)");
+  const std::string window =
+      GENERATE("pads = [1, 1, 1, 1]", "strides = [2, 2]", "dilations = [3, 2], pads = [7, 0, 1, 4]");
+  const std::string project = GENERATE("Tanh (d)", "Conv (d, narrow)");
+  CAPTURE(expand, window, project);
+  const Model model = model_of(text("g (float[N,20,H,W] x, float[] r) => (y) {{ e = {}  d = Conv <group = 20, {}> (e, "
+                                    "each, v)  p = {}  y = {} }}",
+                                    expand, window, project, project == "Tanh (d)" ? "Identity (p)" : "Add (p, r)"),
+                               23,
+                               {{"one", noise({20, 20, 1, 1})},
+                                {"three", noise({20, 20, 3, 3})},
+                                {"each", noise({20, 1, 3, 3})},
+                                {"narrow", noise({7, 20, 1, 1})},
+                                {"v", noise({20})}});
+  const bool is_alone = expand == "Identity (x)" && project == "Tanh (d)";
+  for (const Ints& shape : {Ints{2, 20, 13, 59}, Ints{1, 20, 3, 60}, Ints{1, 20, 9, 8}})
+    check_fusion(model, {is_alone ? "fused Conv" : "fused SeparableConv"}, {noise(shape) / 20, noise({7, 1, 1})});
+}
+
+TEST_CASE("Weights are packed in place only where nothing else sees them", "[fast]") {
+  at::manual_seed(12);
+  const Tensor w = noise({80, 5, 3, 3});
+  const Tensor before = w.clone();
+  const Tensor x = noise({1, 5, 4, 4});
+  for (int kind = 0; kind < 3; ++kind) {
+    const auto weights = [&] { return std::array{w, w.clone(), at::from_blob(w.data_ptr(), w.sizes())}.at(kind); };
+    const Session session(model_of("g (float[] x) => (y) { y = Conv (x, w) }", 23, {{"w", weights()}}));
+    check_equal(run(session, {x}), {at::conv2d(x, before)}, {1e-5, 1e-5});
+    CHECK(w.equal(before));
+  }
 }
 
 TEST_CASE("A product takes its bias, residual and activation, at any size", "[fast]") {
