@@ -91,9 +91,10 @@ else()
   list(APPEND left_out "/ops/image.cpp")
 endif()
 
-rushlight_add_objects(rushlight_runtime runtime LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+rushlight_add_objects(rushlight_runtime runtime
+  LINK absl::flat_hash_map absl::flat_hash_set ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
-  LINK hwy::hwy nlohmann_json::nlohmann_json re2::re2 utf8proc::utf8proc ${optional_libraries})
+  LINK absl::flat_hash_map hwy::hwy nlohmann_json::nlohmann_json re2::re2 utf8proc::utf8proc ${optional_libraries})
 target_compile_definitions(rushlight_ops PRIVATE
   RUSHLIGHT_WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}> RUSHLIGHT_WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>)
 rushlight_add_objects(rushlight_toolkit toolkit

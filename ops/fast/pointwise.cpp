@@ -1,10 +1,11 @@
 // Which nodes are pointwise, and gathering them into rushlight:Pointwise nodes.
 #include "ops/fast/pointwise.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <unordered_map>
 
 #include "ops/fast/patterns.h"
 #include "ops/fast/stream.h"
@@ -65,9 +66,9 @@ std::optional<Patch> expand_small_power(const Node& node, const GraphView& graph
 void group_pointwise_nodes(Graph& graph, const GraphView& view) {
   if (!has_fused_kernels(view.target())) return;
   constexpr size_t kNone = SIZE_MAX;
-  std::unordered_map<std::string, size_t> read_by;  // A group goes by the position of its last node.
+  absl::flat_hash_map<std::string, size_t> read_by;  // A group goes by the position of its last node.
   for (const ValueInfo& output : graph.outputs) read_by[output.name] = kNone;
-  std::unordered_map<size_t, std::vector<Node>> members;
+  std::vector<std::vector<size_t>> members(graph.nodes.size());
   std::vector<bool> is_grouped(graph.nodes.size());
   for (size_t i = graph.nodes.size(); i-- > 0;) {
     const Node& node = graph.nodes[i];
@@ -77,7 +78,7 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
       const bool joins =
           readers != read_by.end() && readers->second != kNone && members[readers->second].size() < kMostNodes;
       group = joins ? readers->second : i;
-      members[group].push_back(node);
+      members[group].push_back(i);
       is_grouped[i] = true;
     }
     for (const std::string& input : node.inputs) {
@@ -86,12 +87,15 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
     }
   }
   std::vector<Node> nodes;
+  nodes.reserve(graph.nodes.size());
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     if (!is_grouped[i]) nodes.push_back(std::move(graph.nodes[i]));
-    const auto group = members.find(i);
-    if (group == members.end()) continue;
+    if (members[i].empty()) continue;
     Node& fused = nodes.emplace_back(fused_node("Pointwise", graph.nodes[i], {}));
-    attach_original(fused, {group->second.rbegin(), group->second.rend()}, view);
+    std::vector<Node> group;
+    group.reserve(members[i].size());
+    for (const size_t member : members[i] | std::views::reverse) group.push_back(std::move(graph.nodes[member]));
+    attach_original(fused, std::move(group), view);
     for (ValueInfo& input : std::get<Graph>(fused.attributes["original"].value).inputs)
       input.type.element = view.element_type(input.name);
   }

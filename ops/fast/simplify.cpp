@@ -1,6 +1,7 @@
 // Rewrites that hold on any device: folding constants, dropping what does nothing, sharing what is computed twice.
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
-#include <unordered_map>
 
 #include "ops/fast/common.h"
 
@@ -133,12 +134,14 @@ std::string signature(const Node& node, const GraphView& graph) {
 }
 
 void share_equal_nodes(Graph& graph, const GraphView& view) {
-  std::unordered_map<std::string, std::string> first_output;
-  std::unordered_map<std::string, std::string> replacements;
+  absl::flat_hash_map<std::string, std::string> first_output;
+  absl::flat_hash_map<std::string, std::string> replacements;
   const auto replace = [&](std::string& name) {
     if (const auto found = replacements.find(name); found != replacements.end()) name = found->second;
   };
   std::vector<Node> kept;
+  kept.reserve(graph.nodes.size());
+  first_output.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     std::ranges::for_each(node.inputs, replace);
     if (const std::string key = signature(node, view); !key.empty()) {

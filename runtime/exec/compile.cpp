@@ -1,9 +1,9 @@
 // From a prepared graph to a Plan: names become slots, and last uses become drop lists.
 #include <ATen/ATen.h>
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "runtime/exec/placement.h"
 #include "runtime/exec/precision.h"
@@ -43,7 +43,7 @@ std::vector<std::pair<uint32_t, uint32_t>> same_type_pairs(const Node& node) {
   std::vector<std::pair<uint32_t, uint32_t>> pairs;
   const Schema* schema = find_schema(node);
   if (!schema) return pairs;
-  std::unordered_map<std::string_view, uint32_t> first_with;
+  absl::flat_hash_map<std::string_view, uint32_t> first_with;
   for (uint32_t i = 0; i < node.inputs.size() - node.captures; ++i) {
     const Schema::Parameter* parameter = schema->input(i);
     if (!node.has_input(i) || !parameter || !parameter->homogeneous) continue;
@@ -145,7 +145,7 @@ Kernel build_kernel(const Node& node, const Target& target) {
 
 Plan::Plan(Graph graph, const Target& target, bool cache_shapes) {
   auto program = std::make_shared<Program>();
-  std::unordered_map<std::string, Operand> operands;
+  absl::flat_hash_map<std::string, Operand> operands;
   const auto new_slot = [&](const std::string& name) {
     return operands[name] = {Place::kSlot, static_cast<uint32_t>(program->slot_count++)};
   };
@@ -161,7 +161,7 @@ Plan::Plan(Graph graph, const Target& target, bool cache_shapes) {
   for (const ValueInfo& input : graph.inputs) new_slot(input.name);
   program->input_count = graph.inputs.size();
   program->steps.reserve(graph.nodes.size());
-  std::unordered_set<std::string> made_of_nothing;
+  absl::flat_hash_set<std::string> made_of_nothing;
   for (Node& node : graph.nodes) {
     std::vector<Operand> inputs;
     std::vector<Value> constants;

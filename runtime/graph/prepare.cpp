@@ -1,10 +1,11 @@
 #include "runtime/graph/prepare.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <queue>
 #include <set>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
@@ -17,13 +18,14 @@ struct Scope {
   static constexpr size_t kNoNode = SIZE_MAX;
 
   const Scope* outer = nullptr;
-  std::unordered_map<std::string, size_t> definitions;
+  absl::flat_hash_map<std::string, size_t> definitions;
 
   bool sees(const std::string& name) const { return definitions.contains(name) || (outer && outer->sees(name)); }
 };
 
 Scope define_names(const Graph& graph, const Scope* outer) {
   Scope scope{.outer = outer};
+  scope.definitions.reserve(graph.nodes.size());
   for (const ValueInfo& input : graph.inputs) {
     require(scope.definitions.emplace(input.name, Scope::kNoNode).second, "input '{}' is listed twice", input.name);
   }
@@ -77,7 +79,7 @@ void make_captures_explicit(Node& node, const Scope& scope, size_t depth) {
   std::set<std::string> captured;
   for (Graph* graph : graphs) {
     // Old files list a subgraph's initializers among its inputs.
-    std::unordered_set<std::string> initialized;
+    absl::flat_hash_set<std::string> initialized;
     for (const Constant& initializer : graph->initializers) initialized.insert(initializer.name);
     while (!graph->inputs.empty() && initialized.contains(graph->inputs.back().name)) graph->inputs.pop_back();
     reads.push_back(close_graph(*graph, &scope, depth + 1));
@@ -121,7 +123,7 @@ std::set<std::string> close_graph(Graph& graph, const Scope* outer, size_t depth
 }
 
 void select_outputs(Graph& graph, const Names& names) {
-  std::unordered_map<std::string, Type> declared;
+  absl::flat_hash_map<std::string, Type> declared;
   for (const auto* list : {&graph.outputs, &graph.inputs, &graph.value_info}) {
     for (const ValueInfo& info : *list) declared.emplace(info.name, info.type);
   }
@@ -152,16 +154,16 @@ void make_captures_implicit(Node& node) {
 }
 
 void prune(Graph& graph) {
-  std::unordered_set<std::string> needed;
+  absl::flat_hash_set<std::string> needed;
   for (const ValueInfo& output : graph.outputs) needed.insert(output.name);
   const auto is_needed = [&](const std::string& name) { return !name.empty() && needed.contains(name); };
-  std::vector<Node> kept;
   for (Node& node : graph.nodes | std::views::reverse) {
-    if (std::ranges::none_of(node.outputs, is_needed)) continue;
-    needed.insert(node.inputs.begin(), node.inputs.end());
-    kept.push_back(std::move(node));
+    if (std::ranges::none_of(node.outputs, is_needed)) node.outputs.clear();
+    // No earlier node defines these, so the set stays as small as the graph is wide.
+    for (const std::string& output : node.outputs) needed.erase(output);
+    if (!node.outputs.empty()) needed.insert(node.inputs.begin(), node.inputs.end());
   }
-  graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
   std::erase_if(graph.initializers, [&](const Constant& initializer) { return !is_needed(initializer.name); });
 }
 

@@ -1,8 +1,9 @@
 #include "runtime/graph/rewrite_driver.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <deque>
-#include <unordered_map>
 
 #include "runtime/graph/prepare.h"
 #include "rushlight/schema.h"
@@ -70,21 +71,23 @@ class Sweep final : public GraphView {
   }
 
   void run() {
+    values_.reserve(graph_.nodes.size() + graph_.initializers.size());
     for (const ValueInfo& input : graph_.inputs) {
-      if (input.type.kind == Type::Kind::kTensor) values_[input.name].type = input.type.element;
-      values_[input.name].is_input = true;
+      if (input.type.kind == Type::Kind::kTensor) edit(input.name).type = input.type.element;
+      edit(input.name).is_input = true;
     }
-    for (const ValueInfo& output : graph_.outputs) ++values_[output.name].uses;
+    for (const ValueInfo& output : graph_.outputs) ++edit(output.name).uses;
     for (const Node& node : graph_.nodes) count_uses(node);
     for (Constant& initializer : std::exchange(graph_.initializers, {})) define(std::move(initializer));
-    for (Node& node : std::exchange(graph_.nodes, {})) visit(std::move(node), 0);
+    for (Node& node : graph_.nodes) visit(std::move(node), 0);
+    graph_.nodes.clear();
 
     for (ValueInfo& output : graph_.outputs) resolve(output.name);
     for (std::optional<Node>& node : nodes_) {
       if (node) graph_.nodes.push_back(stage_ ? std::move(*node) : *node);
     }
     for (const std::string& name : constants_) {
-      if (const Value& value = values_[name].constant; !value.is_none()) graph_.initializers.push_back({name, value});
+      if (const Value& value = edit(name).constant; !value.is_none()) graph_.initializers.push_back({name, value});
     }
     prune(graph_);
     if (stage_) return;
@@ -122,7 +125,13 @@ class Sweep final : public GraphView {
   const Facts& facts(const std::string& name) const {
     static const Facts kNothing;
     const auto found = values_.find(name);
-    return found == values_.end() || name.empty() ? kNothing : found->second;
+    return found == values_.end() || name.empty() ? kNothing : *found->second;
+  }
+
+  Facts& edit(const std::string& name) {
+    Facts*& found = values_[name];
+    if (!found) found = &facts_.emplace_back();
+    return *found;
   }
 
   void resolve(std::string& name) const {
@@ -130,12 +139,12 @@ class Sweep final : public GraphView {
   }
 
   void count_uses(const Node& node) {
-    for (const std::string& input : node.inputs) ++values_[input].uses;
-    for (const std::string& output : node.outputs) values_.try_emplace(output);
+    for (const std::string& input : node.inputs) ++edit(input).uses;
+    for (const std::string& output : node.outputs) edit(output);
   }
 
   void define(Constant constant) {
-    Facts& value = values_[constant.name];
+    Facts& value = edit(constant.name);
     value.type = constant.value.element_type();
     if (value.constant.is_none()) constants_.push_back(std::move(constant.name));
     value.constant = std::move(constant.value);
@@ -144,7 +153,7 @@ class Sweep final : public GraphView {
   // Takes back one use of each name, and removes what is left without a reader.
   void release(Names names) {
     while (!names.empty()) {
-      Facts& value = values_[names.back()];
+      Facts& value = edit(names.back());
       names.pop_back();
       if (--value.uses > 0) continue;
       value.constant = {};
@@ -178,8 +187,8 @@ class Sweep final : public GraphView {
     for (const Node& node : patch.nodes) count_uses(node);
     for (auto& [from, to] : patch.aliases) {
       resolve(to);
-      values_[to].uses += std::exchange(values_[from].uses, 0);
-      values_[from].alias = to;
+      edit(to).uses += std::exchange(edit(from).uses, 0);
+      edit(from).alias = to;
     }
     release(std::move(replaced.inputs));
     replaced = {};  // Weights in its attributes go before the next patch makes more.
@@ -191,10 +200,10 @@ class Sweep final : public GraphView {
     if (!op || op->rewrites_subgraphs) {
       for (Graph* subgraph : node.subgraphs()) rewrite_subgraph(*subgraph, node);
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) values_[node.outputs[i]].type = output_type(node, i, *this);
+    for (size_t i = 0; i < node.outputs.size(); ++i) edit(node.outputs[i]).type = output_type(node, i, *this);
     std::optional<Node>& kept = nodes_.emplace_back(std::move(node));
     for (const std::string& output : kept->outputs) {
-      if (!output.empty()) values_[output].producer = &kept;
+      if (!output.empty()) edit(output).producer = &kept;
     }
   }
 
@@ -213,7 +222,8 @@ class Sweep final : public GraphView {
   int64_t own_budget_ = kFoldingBudget;
   int64_t& budget_;
   std::vector<const Rule*> rules_;
-  std::unordered_map<std::string, Facts> values_;
+  std::deque<Facts> facts_;  // In the order of the graph, in which they are mostly read.
+  absl::flat_hash_map<std::string, Facts*> values_;
   std::deque<std::optional<Node>> nodes_;
   Names constants_;
   mutable size_t fresh_names_ = 0;

@@ -1,6 +1,7 @@
 // The operators that run programs: a stretch of small nodes, a Loop, a Scan.
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
-#include <unordered_map>
 
 #include "ops/control_flow.h"
 #include "ops/fast/compiled/program.h"
@@ -141,7 +142,8 @@ Kernel compiled_loop(const Node& node, const Target& target) {
     Machine machine(*program);
     load_inputs(machine, *program, call, 2, call.input_count());
     float& keeps_going = machine.array[program->inputs[1].offset] = 1;
-    std::vector<Stack> stacks = stacks_from(*program, given - 1, std::min(limit, kFirstCapacity));
+    std::vector<Stack> stacks =
+        stacks_from(*program, given - 1, heeds_condition ? std::min(limit, kFirstCapacity) : limit);
     machine.run(program->setup);
     for (int64_t i = 0; i < limit && (keeps_going != 0 || !heeds_condition); ++i) {
       machine.set_integer(program->inputs[0].offset, i);
@@ -228,7 +230,7 @@ bool belongs_in_a_stretch(const Node& node, const GraphView& view) {
 
 void group_stretches(Graph& graph, const GraphView& view) {
   if (!has_fused_kernels(view.target())) return;
-  std::unordered_map<std::string, size_t> last_read;
+  absl::flat_hash_map<std::string, size_t> last_read;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const std::string& input : graph.nodes[i].inputs) last_read[input] = i;
   }
