@@ -1,9 +1,11 @@
 // JSON literals as values.
 #include <ATen/ATen.h>
+#include <re2/re2.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "rushlight/value_files.h"
 
@@ -96,11 +98,23 @@ Value value_of(const Json& json, const Type& declared) {
   return tensor_of(leaves, shape, declared.element);
 }
 
+// Python's json module writes NaN and Infinity bare, which is not JSON.
+std::string with_quoted_non_finites(std::string_view literal) {
+  static const RE2 kNext(R"(((?:"(?:[^"\\]|\\.)*"|[^"])*?)(NaN|Infinity|-Infinity))", RE2::Latin1);
+  static const std::map<std::string_view, std::string_view> kSpellings{
+      {"NaN", "nan"}, {"Infinity", "inf"}, {"-Infinity", "-inf"}};
+  std::string result;
+  for (std::string_view before, word; RE2::Consume(&literal, kNext, &before, &word);)
+    result += text(R"({}"{}")", before, kSpellings.at(word));
+  return result.append(literal);
+}
+
 }  // namespace
 
 Value parse_literal(std::string_view literal, const Type& declared) {
   try {
-    return value_of(Json::parse(literal), declared);
+    const bool is_text = declared.element == ElementType::kString && declared.inner.empty();
+    return value_of(Json::parse(is_text ? std::string(literal) : with_quoted_non_finites(literal)), declared);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();  // It starts with the library's own code in brackets.
     fail("not valid JSON: {}", cause.substr(cause.find("] ") + 2));

@@ -24,6 +24,13 @@ TEST_CASE("A JSON file is read as Windows saves it", "[toolkit]") {
   check_equal({load_value(folder / "X.JSON", Type::tensor(ElementType::kFloat, {2}))}, {floats("[1,2]")});
 }
 
+TEST_CASE("JSON is read as Python writes NaN and the infinities", "[toolkit]") {
+  check_equal({floats("[1,\nNaN, -Infinity, Infinity]")}, {at::tensor({1.0F, NAN, -HUGE_VALF, HUGE_VALF})});
+  const Value map = Map{Strings{{1}, {"\"NaN"}}, at::tensor({NAN})};
+  check_equal({parse_literal(R"({"\"NaN": NaN})", Type::of(map))}, {map});
+  CHECK_THROWS_WITH(of("string", "[NaN]"), ContainsSubstring("not valid JSON"));
+}
+
 TEST_CASE("npy files are read in every order, byte order and version", "[toolkit]") {
   check_equal({parse_npy(npy("|u1", "(2, 3)", "\1\2\3\4\5\6", true))}, {of("uint8", "[[1,3,5],[2,4,6]]")});
   check_equal({parse_npy(npy(">i2", "(2,)", "\1\2\xff\xfe", false, 2))}, {of("int16", "[258,-2]")});
