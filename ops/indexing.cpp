@@ -3,6 +3,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/files.h"
 
 namespace rushlight::ops {
 namespace {
@@ -47,6 +48,8 @@ Kernel gather(const Node& node) {
     if (wrapped.dim() == 0 && wrapped.is_cpu() && is_aligned) return x.select(position, to_int(wrapped));
     Ints shape = x.sizes().vec();
     shape.insert(shape.erase(shape.begin() + position), indices.sizes().begin(), indices.sizes().end());
+    if (const Tensor rows = position == 0 ? read_rows_from_file(x, wrapped) : Tensor{}; rows.defined())
+      return rows.view(shape);
     return x.index_select(position, wrapped.view({-1}).to(x.device())).reshape(shape);
   };
 }

@@ -104,6 +104,7 @@ Kernel max_unpool(const Node& node) {
     require(indices.sizes() == x.sizes(), "the indices must have the shape of the input");
     const Ints natural = image_shape(x.size(0), x.size(1), window.transposed_over(x.sizes()).output);
     require(!wanted || wanted->size() == natural.size(), "output_shape must have {} elements", natural.size());
+    if (wanted) element_count(*wanted);
     // The standard's test counts indices in the natural shape, and pads that to output_shape. An index
     // beyond the natural shape can only have been counted in output_shape.
     const bool counts_in_wanted = wanted && x.numel() > 0 && indices.max().item<int64_t>() >= element_count(natural);

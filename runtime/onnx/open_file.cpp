@@ -1,6 +1,7 @@
 #include "runtime/onnx/open_file.h"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include <system_error>
 
 #include "rushlight/files.h"
+#include "rushlight/memory.h"
 
 namespace rushlight {
 
@@ -29,6 +31,35 @@ uint64_t parse_size(const onnx::StringStringEntryProto& entry) {
   return number;
 }
 
+// What owns the elements of a tensor that is left in its file.
+class Mapping {
+ public:
+  Mapping(std::shared_ptr<const OpenFile> file, uint64_t offset, uint64_t size)
+      : file_(std::move(file)),
+        offset_(offset),
+        lead_(offset % static_cast<uint64_t>(getpagesize())),
+        length_(lead_ + size),
+        pages_(
+            mmap(nullptr, length_, PROT_READ, MAP_PRIVATE, file_->descriptor(), static_cast<off_t>(offset - lead_))) {
+    require(pages_ != MAP_FAILED, "cannot map the file: {}", std::generic_category().message(errno));
+    madvise(pages_, length_, MADV_RANDOM);
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { munmap(pages_, length_); }
+
+  static void destroy(void* mapping) { delete static_cast<Mapping*>(mapping); }
+  void* data() const { return static_cast<char*>(pages_) + lead_; }
+  void read(uint64_t first, std::span<char> destination) const { file_->read(offset_ + first, destination); }
+
+ private:
+  std::shared_ptr<const OpenFile> file_;
+  uint64_t offset_;
+  uint64_t lead_;
+  uint64_t length_;
+  void* pages_;
+};
+
 }  // namespace
 
 OpenFile::OpenFile(const fs::path& path) : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
@@ -41,31 +72,48 @@ OpenFile::~OpenFile() { close(descriptor_); }
 
 std::string OpenFile::start() const {
   std::string bytes(std::min<uint64_t>(size_, kSniffedBytes), '\0');
-  blob(0, bytes.size()).read(bytes);
+  read(0, bytes);
   return bytes;
+}
+
+void OpenFile::read(uint64_t offset, std::span<char> destination) const {
+  for (size_t done = 0; done < destination.size();) {
+    const ssize_t count =
+        pread(descriptor_, &destination[done], destination.size() - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno == EINTR) continue;
+    require(count > 0, "cannot read all of '{}'", path_.string());
+    done += static_cast<size_t>(count);
+  }
 }
 
 Blob OpenFile::blob(uint64_t offset, uint64_t size) const {
   require(offset <= size_ && size <= size_ - offset,
           "'{}' is too short: it has {} bytes, and {} are wanted from byte {}", path_.string(), size_, size, offset);
-  const auto read = [file = shared_from_this(), offset](std::span<char> destination) {
-    for (size_t done = 0; done < destination.size();) {
-      const ssize_t count =
-          pread(file->descriptor_, &destination[done], destination.size() - done, static_cast<off_t>(offset + done));
-      if (count < 0 && errno == EINTR) continue;
-      require(count > 0, "cannot read all of '{}'", file->path_.string());
-      done += static_cast<size_t>(count);
-    }
+  const auto copy = [file = shared_from_this(), offset](std::span<char> destination) {
+    file->read(offset, destination);
   };
   const auto map = [file = shared_from_this(), offset, size](at::IntArrayRef shape, at::ScalarType dtype) {
-    const size_t lead = offset % static_cast<uint64_t>(getpagesize());
-    void* pages =
-        mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, file->descriptor_, static_cast<off_t>(offset - lead));
-    require(pages != MAP_FAILED, "cannot map '{}': {}", file->path_.string(), std::generic_category().message(errno));
-    madvise(pages, lead + size, MADV_RANDOM);
-    return at::from_blob(static_cast<char*>(pages) + lead, shape, [=](void*) { munmap(pages, lead + size); }, dtype);
+    auto mapping = std::make_unique<Mapping>(file, offset, size);
+    void* data = mapping->data();
+    return at::for_blob(data, shape).context(mapping.release(), Mapping::destroy).options(dtype).make_tensor();
   };
-  return {size, read, map};
+  return {size, copy, map};
+}
+
+Tensor read_rows_from_file(const Tensor& table, const Tensor& indices) {
+  constexpr size_t kWorthASystemCall = 2048;
+  const auto* mapping = table.storage().data_ptr().cast_context<Mapping>(Mapping::destroy);
+  if (!mapping || !indices.is_cpu() || !table.is_contiguous() || table.nbytes() != table.storage().nbytes()) return {};
+  const size_t row_size = table.nbytes() / static_cast<size_t>(table.size(0));
+  if (row_size < kWorthASystemCall) return {};
+  Tensor rows = allocate({indices.numel(), table.numel() / table.size(0)}, table.scalar_type());
+  at::parallel_for(0, indices.numel(), 32, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      mapping->read(static_cast<size_t>(indices.const_data_ptr<int64_t>()[i]) * row_size,
+                    {static_cast<char*>(rows.data_ptr()) + static_cast<size_t>(i) * row_size, row_size});
+    }
+  });
+  return rows;
 }
 
 Blob external_data(const onnx::TensorProto& proto, uint64_t size, const DataSource& source) {

@@ -19,6 +19,7 @@ class OpenFile : public std::enable_shared_from_this<OpenFile> {
   uint64_t size() const { return size_; }
   /// Enough of the first bytes to tell what kind of file it is.
   std::string start() const;
+  void read(uint64_t offset, std::span<char> destination) const;
   /// Throws if the range passes the end of the file.
   Blob blob(uint64_t offset, uint64_t size) const;
 

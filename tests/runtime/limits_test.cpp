@@ -68,6 +68,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
       {"w = Unsqueeze (box, zero)  y = LSTM <hidden_size = 4611686018427387904> (x, w, w)", "hidden_size"},
       {"e = Slice (x, zero, zero)  y = Reshape <allowzero = 1> (e, vast)", "limit"},
       {"r = Unsqueeze (x, zero)  y = RoiAlign <sampling_ratio = 4611686018427387904> (r, box, zero)", "too many"},
+      {"i = Cast <to = 7> (x)  y = MaxUnpool <kernel_shape = [1]> (x, i, lowest)", "negative"},
       {"y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, ngram_counts "
        "= [0],"
        " pool_int64s = [1], ngram_indexes = [9223372036854775807]> (zero)",
@@ -75,7 +76,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
   }));
   const Model model =
       model_of(text("g (float[1,1,1] x) => (y) <int64[1] zero = {{0}}, int64[2] vast = {{1099511627776, 0}}, "
-                    "float[1,4] box = {{0,0,1,1}}> {{ {} }}",
+                    "int64[3] lowest = {{1, 1, -9223372036854775808}}, float[1,4] box = {{0,0,1,1}}> {{ {} }}",
                     body));
   for (const PlanKind plan : {PlanKind::kPlain, PlanKind::kFast})
     CHECK_THROWS_WITH(run(Session(model, {.plan = plan}), {at::ones({1, 1, 1})}), ContainsSubstring(cause));
@@ -97,14 +98,14 @@ TEST_CASE("A rewrite does not trust a group count", "[runtime]") {
 
 TEST_CASE("An embedding table can stay in its file, at any alignment", "[runtime]") {
   const TemporaryFolder folder;
-  const Tensor table = at::randn({1100, 1000});
+  const Tensor table = at::randn({1100000, 1}).view({GENERATE(1100, 11000), -1});
   Model model =
       model_of("g (int64[N] i) => (y, z) <int64 k = {5}> { y = Gather (table, i)  r = Gather (table, k)  z = Neg (r) }",
                21, {{"table", table}});
   model.producer_name = GENERATE("a", "ab");
   model.save(folder / "m.onnx");
-  check_equal(run(Session(Model::load(folder / "m.onnx", {.map_tables = true})), {ints("[7]")}),
-              {table.narrow(0, 7, 1), -table[5]});
+  check_equal(run(Session(Model::load(folder / "m.onnx", {.map_tables = true})), {ints("[7, -1]")}),
+              {at::stack({table[7], table[-1]}), -table[5]});
   const Session copied(folder / "m.onnx");
   fs::resize_file(folder / "m.onnx", 0);
   check_equal(run(copied, {ints("[7]")}), {table.narrow(0, 7, 1), -table[5]});

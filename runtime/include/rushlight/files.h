@@ -19,6 +19,11 @@ std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
 void write_file(const std::filesystem::path& path, std::string_view content);
 
+/// Rows of a table that `LoadOptions::map_tables` left in its file, each flattened. Touching the mapping instead can
+/// make megabytes resident for each row. Undefined for any other tensor, and for short rows. The indices are contiguous
+/// int64, and in range.
+Tensor read_rows_from_file(const Tensor& table, const Tensor& indices);
+
 /// Reads a TensorProto, SequenceProto, MapProto or OptionalProto, as `declared` calls for.
 Constant load_proto_value(const std::filesystem::path& path, const Type& declared = {});
 /// The name in such a file, whichever kind it holds; empty if it has none.
