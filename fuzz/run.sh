@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 mkdir -p build/fuzz/model build/fuzz/values
 cp models/*.onnx build/fuzz/model
 build/bin/rushlight_tests '[ops],[coverage],[fast],[trace]' --seeds build/fuzz/model > /dev/null
+.env/bin/python tests/differential/write_seeds.py build/fuzz/model
 .env/bin/python fuzz/seeds.py build/fuzz/values
 
 # Small tensors keep honest runs short, so that a long one is a finding.

@@ -89,6 +89,24 @@ def microsoft_quantized(d):
     )
 
 
+def quantized_transformer(d):
+    def scale():
+        return np.array(d.rng.uniform(0.05, 0.1), np.float32)
+
+    def zero_point():
+        return d.tensor([], "uint8")
+
+    mask = d.pick(None, np.array([[1, 1, 1], [1, 1, 0]], np.int32))
+    if d.flag():
+        dtype = d.pick("uint8", "int8")
+        inputs = [d.tensor([2, 3, 8], "uint8"), d.tensor([8, 24], dtype), d.tensor([24]), scale(), scale(), mask]
+        inputs += [zero_point(), d.tensor([], dtype)]
+        return case("QAttention", inputs, {"num_heads": 2, "unidirectional": d.flag()})
+    tables = [d.tensor(shape, "uint8") for shape in ([5, 8], [5, 8], [5, 8], [8], [8])]
+    inputs = [ids(d, [2, 3], 5), ids(d, [2, 3], 5), *tables, mask, *(scale() for _ in tables)]
+    return case("QEmbedLayerNormalization", inputs + [zero_point() for _ in tables], {}, 2)
+
+
 def blockwise(d):
     bits, block, columns = d.pick(2, 4, 4, 8), d.pick(16, 32, 256), d.pick(3, 16, 70)
     depth = d.pick(block, 3 * block, 5 * block + 8)
@@ -119,4 +137,12 @@ def tokenizer(d):
     return case("Tokenizer", [words], how | {"mark": d.flag(), "mincharnum": least, "pad_value": "#"})
 
 
-FAMILIES = [microsoft_fused, microsoft_attention, group_query_attention, microsoft_quantized, blockwise, tokenizer]
+FAMILIES = [
+    microsoft_fused,
+    microsoft_attention,
+    group_query_attention,
+    microsoft_quantized,
+    quantized_transformer,
+    blockwise,
+    tokenizer,
+]

@@ -21,27 +21,6 @@ from peer_faults import is_known_fault
 onnxruntime.set_default_logger_severity(4)
 
 
-def make_model(case, constant_parameters):
-    """With `constant_parameters`, all inputs but the first are initializers, which the fast plan packs."""
-    names = ["" if x is None else f"x{i}" for i, x in enumerate(case.inputs)]
-    given = {name: x for name, x in zip(names, case.inputs, strict=True) if name}
-    feeds = {"x0": given["x0"]} if constant_parameters else given
-    outputs = [f"y{i}" for i in range(case.outputs)]
-    graph = onnx.helper.make_graph(
-        [onnx.helper.make_node(case.op, names, outputs, domain=case.domain, **case.attributes)],
-        case.op,
-        [
-            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
-        [onnx.numpy_helper.from_array(x, name) for name, x in given.items() if name not in feeds],
-    )
-    opsets = {"": 18} | {case.domain: case.opset}
-    imports = [onnx.helper.make_opsetid(*opset) for opset in opsets.items()]
-    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
-
-
 def run_onnxruntime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -75,7 +54,7 @@ def test_family(family, tmp_path, request):
     cases = [family(draws.Draw(seed)) for seed in range(request.config.getoption("draws"))]
     worker = ProcessPoolExecutor(1)
     for seed, case in enumerate(cases):
-        model, feeds = make_model(case, constant_parameters=seed % 2 == 1)
+        model, feeds = draws.make_model(case, constant_parameters=seed % 2 == 1)
         for peer, run in PEERS.items():
             if is_known_fault(peer, case):
                 continue

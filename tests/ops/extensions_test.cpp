@@ -30,6 +30,13 @@ TEST_CASE("BpeDecoder decodes each row apart", "[ops]") {
       ids, {of("string", R"(["hi you", "?"])")});
 }
 
+// ONNX Runtime defines this operator, but has no kernel to compare with.
+TEST_CASE("QLinearReduceMean averages the real values", "[ops]") {
+  check_node("com.microsoft.QLinearReduceMean <axes = [1], keepdims = 0>", 1,
+             {of("uint8", "[[2,4,12],[0,1,2]]"), floats("0.5"), of("uint8", "2"), floats("0.25"), of("uint8", "10")},
+             {of("uint8", "[18,8]")});
+}
+
 TEST_CASE("Invalid text, tables and images are refused with the cause", "[ops]") {
   const Values text{Strings{{1}, {"a\xff"}}};
   CHECK_THROWS_WITH(run(Session(contrib_model("GPT2Tokenizer", text, kBytePairs)), text),
