@@ -20,6 +20,7 @@ void add_simplifications(Registry& ops);
 void add_recognitions(Registry& ops);
 void add_attention(Registry& ops);
 void add_blockwise(Registry& ops);
+void add_channel_affine(Registry& ops);
 void add_conv(Registry& ops);
 void add_device_fusions(Registry& ops);
 void add_epilogues(Registry& ops);

@@ -10,16 +10,13 @@ std::optional<Patch> lower_conv(const Node& node, const GraphView& graph) {
   const Tensor* bias = node.has_input(2) ? float_constant(graph, node.inputs[2]) : nullptr;
   if (!weights || weights->dim() < 3 || weights->dim() > 5 || weights->numel() == 0 || (node.has_input(2) && !bias))
     return std::nullopt;
-  Node conv = fused_node(node.op_type, node, {node.inputs[0]}, node.attributes);
+  Node conv = fused_node(node.op_type, node, channel_parts(graph, node.inputs[0]), node.attributes);
   conv.attributes["weights"] = tensor_attribute(*weights);
   if (bias) {
     if (bias->numel() != (node.is("Conv") ? weights->size(0) : weights->size(1) * Convolution(node).groups))
       return std::nullopt;
     conv.attributes["bias"] = tensor_attribute(bias->flatten());
   }
-  // The convolution can read the parts of a concatenation where they are.
-  const Node* concat = graph.sole_producer(node.inputs[0], "Concat");
-  if (concat && concat->attr<int64_t>("axis", 1) == 1) conv.inputs = concat->inputs;
   return Patch::replace_with(std::move(conv));
 }
 
@@ -37,19 +34,6 @@ Kernel conv(const Node& node) {
 }
 
 }  // namespace
-
-Sources::Sources(const Call& call, bool has_residual, int64_t rank) {
-  for (size_t i = 0; i + (has_residual ? 1 : 0) < call.input_count(); ++i) {
-    const Tensor& image = images.emplace_back(call.input(i).tensor());
-    require(image.scalar_type() == at::kFloat && image.dim() == rank, "the input must be float, of rank {}", rank);
-    const int64_t channels = i == 0 ? 0 : std::exchange(shape[1], image.size(1));
-    require(i == 0 || image.sizes() == shape, "the concatenated inputs differ in shape");
-    shape = image.sizes().vec();
-    shape[1] += channels;
-  }
-}
-
-Tensor Sources::joined() const { return to_channels_last(images.size() == 1 ? images[0] : at::cat(images, 1)); }
 
 Conv::Kind Conv::kind_of(const Node& node) {
   const Tensor weights = tensor_attr(node, "weights");

@@ -8,19 +8,6 @@
 
 namespace rushlight::ops::fast {
 
-/// Images that stand side by side along the channels.
-struct Sources {
-  Tensors images;
-  Ints shape;  ///< Of them all together.
-
-  explicit Sources(const Tensor& image) : images{image}, shape(image.sizes().vec()) {}
-  /// The inputs of a call, less the residual. They must be floats of this rank.
-  Sources(const Call& call, bool has_residual, int64_t rank);
-
-  /// As one channels-last image.
-  Tensor joined() const;
-};
-
 /// The kernel of rushlight:Conv and rushlight:ConvTranspose: constant weights, channels last.
 class Conv {
  public:

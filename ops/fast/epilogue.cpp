@@ -5,20 +5,25 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/fast/image.h"
 #include "ops/fast/pointwise.h"
 
 namespace rushlight::ops::fast {
 namespace {
 
-// The fused node that alone makes `value`, if it has no activation yet.
-const Node* open_producer(const GraphView& graph, const std::string& value) {
+// The fused node that alone makes `value`, if it has an epilogue with no activation yet.
+const Node* unactivated_producer(const GraphView& graph, const std::string& value) {
   const Node* node = graph.producer(value);
-  if (!node || graph.uses(value) != 1 || node->domain != kDomain || !node->attributes.contains("weights"))
-    return nullptr;
-  return std::ranges::any_of(std::array{"slope", "low", "activation"},
-                             [&](const char* key) { return node->attributes.contains(key); })
-             ? nullptr
-             : node;
+  if (!node || graph.uses(value) != 1 || node->domain != kDomain) return nullptr;
+  const auto has = [&](const char* key) { return node->attributes.contains(key); };
+  const bool has_epilogue = has("weights") || node->op_type == "ChannelAffine";
+  return has_epilogue && !has("slope") && !has("low") && !has("activation") ? node : nullptr;
+}
+
+// The same, if it is a product or a convolution.
+const Node* open_producer(const GraphView& graph, const std::string& value) {
+  const Node* node = unactivated_producer(graph, value);
+  return node && node->attributes.contains("weights") ? node : nullptr;
 }
 
 bool is_conv(const Node& node) { return node.op_type.starts_with("Conv"); }
@@ -69,19 +74,26 @@ bool can_scale(const Node& node, const Tensor& scale) {
          (scale.to(at::kFloat).isfinite() & (scale != 0)).all().item<bool>();
 }
 
-std::optional<Patch> fold_batch_normalization(const Node& node, const GraphView& graph) {
-  const Node* producer = open_producer(graph, node.inputs[0]);
-  const bool has_channels_second = producer && (is_conv(*producer) || producer->attr<int64_t>("rank", 0) == 2);
-  if (!has_channels_second || node.outputs.size() > 1 || node.flag("training_mode")) return std::nullopt;
+// Into the weights before it if possible, and else into a node of its own, which reads a concatenation in place.
+std::optional<Patch> lower_batch_normalization(const Node& node, const GraphView& graph) {
+  if (node.outputs.size() > 1 || node.flag("training_mode")) return std::nullopt;
   Tensors parameters;  // Scale, bias, mean, variance.
   for (const std::string& input : node.inputs | std::views::drop(1)) {
     const Tensor* constant = graph.constant_tensor(input);
-    if (!constant || constant->sizes() != at::IntArrayRef(channel_count(*producer))) return std::nullopt;
-    parameters.push_back(constant->to(at::kDouble));
+    if (!constant || constant->dim() != 1 || constant->numel() == 0) return std::nullopt;
+    if (parameters.emplace_back(constant->to(at::kDouble)).numel() != parameters[0].numel()) return std::nullopt;
   }
   const Tensor scale = parameters[0] / (parameters[3] + node.attr<float>("epsilon")).sqrt();
-  if (!can_scale(*producer, scale)) return std::nullopt;
-  return Patch::replace_with(with_affine(continued(*producer, node), scale, parameters[1] - parameters[2] * scale));
+  const Node* producer = open_producer(graph, node.inputs[0]);
+  const bool has_channels_second = producer && (is_conv(*producer) || producer->attr<int64_t>("rank", 0) == 2);
+  if (has_channels_second && channel_count(*producer) == scale.numel() && can_scale(*producer, scale))
+    return Patch::replace_with(with_affine(continued(*producer, node), scale, parameters[1] - parameters[2] * scale));
+
+  if (graph.element_type(node.inputs[0]) != ElementType::kFloat) return std::nullopt;
+  const auto floats_of = [](const Tensor& vector) { return tensor_attribute(vector.to(at::kFloat)); };
+  return Patch::replace_with(fused_node(
+      "ChannelAffine", node, channel_parts(graph, node.inputs[0]),
+      {{"mean", floats_of(parameters[2])}, {"scale", floats_of(scale)}, {"bias", floats_of(parameters[1])}}));
 }
 
 std::optional<Patch> absorb_arithmetic(const Node& node, const GraphView& graph) {
@@ -105,7 +117,7 @@ std::optional<Patch> absorb_arithmetic(const Node& node, const GraphView& graph)
 }
 
 std::optional<Patch> absorb_activation(const Node& node, const GraphView& graph) {
-  const Node* producer = open_producer(graph, node.inputs[0]);
+  const Node* producer = unactivated_producer(graph, node.inputs[0]);
   const std::optional<PointwiseOp> op = producer ? as_pointwise(node, graph) : std::nullopt;
   if (!op) return std::nullopt;
   Floats parameters;
@@ -164,7 +176,7 @@ void finish_rows(const Tensor& y, int64_t columns, const simd::Epilogue& epilogu
 }
 
 void add_epilogues(Registry& ops) {
-  add_cpu_rule(ops, {"fold_batch_normalization", Stage::kLower, {"BatchNormalization"}, fold_batch_normalization});
+  add_cpu_rule(ops, {"lower_batch_normalization", Stage::kLower, {"BatchNormalization"}, lower_batch_normalization});
   add_cpu_rule(ops, {"absorb_arithmetic", Stage::kLower, {"Add", "Sum", "Mul"}, absorb_arithmetic});
   add_cpu_rule(ops, {"absorb_activation",
                      Stage::kLower,

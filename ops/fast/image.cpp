@@ -31,6 +31,24 @@ Tensor to_channels_last(const Tensor& x) {
   return is_channels_last(x) ? x : allocate_channels_last(x.sizes()).copy_(x);
 }
 
+Names channel_parts(const GraphView& graph, const std::string& value) {
+  const Node* concat = graph.sole_producer(value, "Concat");
+  return concat && concat->attr<int64_t>("axis", 1) == 1 ? concat->inputs : Names{value};
+}
+
+Sources::Sources(const Call& call, bool has_residual, int64_t rank) {
+  for (size_t i = 0; i + (has_residual ? 1 : 0) < call.input_count(); ++i) {
+    const Tensor& image = images.emplace_back(call.input(i).tensor());
+    require(image.scalar_type() == at::kFloat && image.dim() == rank, "the input must be float, of rank {}", rank);
+    const int64_t channels = i == 0 ? 0 : std::exchange(shape[1], image.size(1));
+    require(i == 0 || image.sizes() == shape, "the concatenated inputs differ in shape");
+    shape = image.sizes().vec();
+    shape[1] += channels;
+  }
+}
+
+Tensor Sources::joined() const { return to_channels_last(images.size() == 1 ? images[0] : at::cat(images, 1)); }
+
 Geometry as_planar(Geometry g) {
   if (g.axes() != 1) return g;
   for (Ints* list : {&g.input, &g.kernel, &g.strides, &g.dilations, &g.output}) list->insert(list->begin(), 1);

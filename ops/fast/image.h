@@ -11,6 +11,22 @@ Tensor allocate_channels_last(at::IntArrayRef shape);
 bool is_channels_last(const Tensor& x);
 Tensor to_channels_last(const Tensor& x);
 
+/// The parts of a value that is a concatenation along the channels and has one reader; otherwise the value itself.
+Names channel_parts(const GraphView& graph, const std::string& value);
+
+/// Images that stand side by side along the channels.
+struct Sources {
+  Tensors images;
+  Ints shape;  ///< Of them all together.
+
+  explicit Sources(const Tensor& image) : images{image}, shape(image.sizes().vec()) {}
+  /// The inputs of a call, less the residual. They must be floats of this rank.
+  Sources(const Call& call, bool has_residual, int64_t rank);
+
+  /// As one channels-last image.
+  Tensor joined() const;
+};
+
 /// A window of one axis as one of two, whose first has size 1.
 Geometry as_planar(Geometry geometry);
 

@@ -1,4 +1,4 @@
-// Faster kernels for single standard operators on floats: MatMul without weights, Softmax, Concat.
+// Faster kernels for single standard operators on floats: MatMul without weights, Softmax, Concat, Transpose.
 #include <ATen/ExpandUtils.h>
 
 #include <algorithm>
@@ -53,13 +53,13 @@ Kernel softmax(const Node& node, const Target& target) {
   });
 }
 
-// Into pooled memory, on several threads, and channels-last if its inputs are.
+// Into pooled memory, on several threads, and channels-last if its first input is, or is a slice of such an image.
 Kernel concat(const Node& node, const Target& target) {
   return or_original(node, target, [given_axis = node.attr<int64_t>("axis", 1)](Call& call) {
     if (!is_float(call.input(0))) return false;
     const Tensor& first = call.input(0).tensor();
     const auto axis = static_cast<size_t>(normalize_axis(given_axis, first.dim()));
-    const bool by_pixel = axis == 1 && first.dim() >= 3 && !first.is_contiguous() && is_channels_last(first);
+    const bool by_pixel = axis == 1 && first.dim() >= 3 && first.stride(1) == 1 && !first.is_contiguous();
     at::DimVector shape(first.sizes());
     int64_t total = 0;
     Tensors parts;
@@ -88,6 +88,30 @@ Kernel concat(const Node& node, const Target& target) {
   });
 }
 
+bool swaps_groups(const Node& node) { return node.attr<Ints>("perm", {}) == Ints{0, 2, 1, 3, 4}; }
+
+// The Transpose of a channel shuffle, written so that the Reshape after it is a channels-last view.
+bool shuffle_channels(Call& call) {
+  const Tensor& x = call.input(0).tensor();
+  if (x.scalar_type() != at::kFloat || x.dim() != 5 || x.numel() == 0 || !x.permute({0, 3, 4, 1, 2}).is_contiguous())
+    return false;
+  const int64_t groups = x.size(1);
+  const int64_t members = x.size(2);
+  const Tensor y = allocate({x.size(0), x.size(3), x.size(4), members, groups});
+  parallel_ranges(x.numel() / (groups * members), 4 * groups * members, [&](int64_t begin, int64_t end) {
+    const float* in = floats(x) + begin * groups * members;
+    float* out = y.data_ptr<float>() + begin * groups * members;
+    for (int64_t pixel = begin; pixel < end; ++pixel, out += groups * members) {
+      for (int64_t group = 0; group < groups; ++group) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < members; ++i) out[i * groups + group] = *in++;
+      }
+    }
+  });
+  call.set(0, y.permute({0, 3, 4, 1, 2}));
+  return true;
+}
+
 }  // namespace
 
 void add_tensor_ops(Registry& ops) {
@@ -96,6 +120,9 @@ void add_tensor_ops(Registry& ops) {
   add_fused(ops, "Softmax", softmax);
   add_fused(ops, "Concat", concat);
   for (const char* name : {"MatMul", "Softmax", "Concat"}) add_cpu_rule(ops, wrap_in(name, {name}));
+  add_fused(ops, "ShuffleChannels",
+            [](const Node& node, const Target& target) { return or_original(node, target, shuffle_channels); });
+  add_cpu_rule(ops, wrap_in("ShuffleChannels", {"Transpose"}, swaps_groups));
 }
 
 }  // namespace rushlight::ops::fast

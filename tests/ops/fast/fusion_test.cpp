@@ -93,6 +93,48 @@ TEST_CASE("A depthwise convolution takes the dense ones around it, at any width"
     check_fusion(model, {is_alone ? "fused Conv" : "fused SeparableConv"}, {noise(shape) / 20, noise({7, 1, 1})});
 }
 
+Tensor channels_last(const Tensor& x) { return x.movedim(1, -1).contiguous().movedim(-1, 1); }
+
+TEST_CASE("A normalization on its own takes the concatenation before it and the activation after", "[fast]") {
+  at::manual_seed(13);
+  const Model model = model_of(R"(g (float[] a, float[] b) => (y) {
+    x = Concat <axis = 1> (a, b)  n = BatchNormalization (x, v, v, v, variance)  y = LeakyRelu (n) })",
+                               23, {{"v", noise({40})}, {"variance", at::rand({40}) + 0.5}});
+  check_fusion(model, {"fused ChannelAffine"}, {noise({5, 23}), noise({5, 17})});
+  check_fusion(model, {"fused ChannelAffine"}, {noise({2, 23, 900}), noise({2, 17, 900})});
+  check_fusion(model, {"fused ChannelAffine"}, {noise({2, 23, 30, 31}), channels_last(noise({2, 17, 30, 31}))});
+  CHECK_THROWS_WITH(run(Session(model), {noise({1, 2}), noise({1, 2})}), ContainsSubstring("4 channels, not 40"));
+}
+
+TEST_CASE("A large mean does not cancel in a normalization", "[fast]") {
+  const Model model = model_of(
+      "g (float[] x) => (y) <float[2] mean = {1e6, 2e6}, float[2] one = {1, 1}, float[2] nine = {9, 9}>"
+      "{ y = BatchNormalization <epsilon = 0.0> (x, one, one, mean, nine) }");
+  check_model(model, {floats("[[1000003, 1999994]]")}, {floats("[[2, -1]]")});
+}
+
+TEST_CASE("A channel shuffle keeps the channels last", "[fast]") {
+  const Model model = model_of("g (float[] x) => (y) { y = Transpose <perm = [0, 2, 1, 3, 4]> (x) }");
+  const Tensor x = noise({2, 15, 40, 41});
+  CHECK(fast_operators(model) == Names{"fused ShuffleChannels"});
+  for (const Tensor& image : {x, channels_last(x)}) check_plans_agree(model, {image.unflatten(1, {3, 5})}, 0);
+}
+
+TEST_CASE("Averages over a channels-last image agree, whatever their windows count", "[fast]") {
+  at::manual_seed(14);
+  const std::string node =
+      GENERATE("AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (x)",
+               "AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)",
+               "AveragePool <kernel_shape = [3, 3], pads = [1, 0, 2, 1], count_include_pad = 1> (x)",
+               "AveragePool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, count_include_pad = 1> (x)",
+               "ReduceMean (x, spatial)", "ReduceMean <keepdims = 0> (x, spatial)");
+  CAPTURE(node);
+  const Model model = model_of("g (float[] x) => (y) <int64[2] spatial = {-1, -2}> { y = " + node + " }");
+  CHECK(fast_operators(model)[0].starts_with("fused"));
+  const Tensor x = noise({2, 21, 9, 12});
+  for (const Tensor& input : {x, poisoned(x)}) check_plans_agree(model, {channels_last(input)});
+}
+
 TEST_CASE("Weights are packed in place only where nothing else sees them", "[fast]") {
   at::manual_seed(12);
   const Tensor w = noise({80, 5, 3, 3});
