@@ -41,10 +41,16 @@ template <class T, void (*kRelease)(void*)>
 using Owned = std::unique_ptr<T, decltype([](T* object) { kRelease(object); })>;
 using Image = Owned<VipsImage, g_object_unref>;
 
+// The caller reports a damaged file, in one message.
+bool start_quietly() {
+  g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, [](const char*, GLogLevelFlags, const char*, void*) {}, nullptr);
+  return VIPS_INIT("rushlight") == 0;
+}
+
 }  // namespace
 
 void rushlight_decode_image(const char* bytes, size_t size, RushlightTakePixels take, void* context) {
-  static const bool kStarted = VIPS_INIT("rushlight") == 0;
+  static const bool kStarted = start_quietly();
   const std::string_view content(bytes, size);
   const auto* format =
       std::ranges::find_if(kFormats, [&](const Format& known) { return content.starts_with(known.signature); });
