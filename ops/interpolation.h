@@ -5,6 +5,12 @@
 
 namespace rushlight::ops {
 
+/// What each position along a resized axis is made of. Both are [taps, positions], on the host.
+struct Taps {
+  Tensor sources;
+  Tensor weights;  ///< Doubles; undefined if the one source is copied.
+};
+
 /// The weight of a sample at this distance, for a triangle filter and for Keys' cubic with coefficient `a`.
 inline Tensor linear_weight(const Tensor& distance) { return (1 - distance.abs()).clamp_min(0); }
 inline Tensor cubic_weight(const Tensor& distance, double a) {

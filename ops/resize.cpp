@@ -1,10 +1,14 @@
 // Resize and its forerunner Upsample, one axis at a time.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ops/cast.h"
 #include "ops/families.h"
+#include "ops/fast/resample.h"
 #include "ops/interpolation.h"
+#include "rushlight/plan.h"
+#include "rushlight/shape_cache.h"
 
 namespace rushlight::ops {
 namespace {
@@ -33,6 +37,19 @@ struct Axis {
   double scale() const { return given_scale.value_or(static_cast<double>(output) / static_cast<double>(input)); }
 };
 
+Tensor resample(const Tensor& x, int64_t axis, const Taps& taps) {
+  const Tensor sources = taps.sources.to(x.device());
+  if (!taps.weights.defined()) return x.index_select(axis, sources[0]);
+  const Tensor weights = taps.weights.to(x.options());
+  Tensor y;
+  for (int64_t tap = 0; tap < sources.size(0); ++tap) {
+    const Tensor values = x.index_select(axis, sources[tap]);
+    const Tensor weight = along_axis(weights[tap], axis, x.dim());
+    y = tap == 0 ? values * weight : at::addcmul(y, values, weight);
+  }
+  return y;
+}
+
 struct Resizer {
   Mode mode = Mode::kNearest;
   Coordinates coordinates = Coordinates::kAsymmetric;
@@ -43,8 +60,10 @@ struct Resizer {
   bool antialias = false;
   float extrapolation = 0;
   std::optional<Ints> axes;
+  bool is_fast;
+  std::shared_ptr<const ShapeCache<Taps>> known_taps = std::make_shared<ShapeCache<Taps>>();
 
-  explicit Resizer(const Node& node) {
+  Resizer(const Node& node, const Target& target) : is_fast(target.plan == PlanKind::kFast) {
     const size_t name = node.choice("mode", {"nearest", "linear", "cubic", "bilinear"});
     mode = name == 3 ? Mode::kLinear : static_cast<Mode>(name);
     if (node.op_type == "Upsample" || node.opset < 11) return;
@@ -126,7 +145,7 @@ struct Resizer {
     }
   }
 
-  Tensor nearest(const Tensor& x, const Axis& axis, const Tensor& at) const {
+  Taps nearest(const Axis& axis, const Tensor& at) const {
     Tensor source;
     switch (rounding) {
       case Rounding::kPreferFloor: source = (at - 0.5).ceil(); break;
@@ -135,10 +154,10 @@ struct Resizer {
       case Rounding::kCeil: source = at.ceil(); break;
       case Rounding::kByDirection: source = axis.scale() < 1 ? at.ceil() : at.floor(); break;
     }
-    return x.index_select(axis.index, source.clamp(0, axis.input - 1).to(x.device(), at::kLong));
+    return {source.clamp(0, axis.input - 1).to(at::kLong).unsqueeze(0)};
   }
 
-  Tensor filtered(const Tensor& x, const Axis& axis, const Tensor& at) const {
+  Taps filtered(const Axis& axis, const Tensor& at) const {
     const double stretch = antialias ? std::max(1.0, 1 / axis.scale()) : 1;
     require(stretch < INT32_MAX, "scale {} is out of range", axis.scale());
     const auto radius = static_cast<int64_t>(std::ceil((mode == Mode::kCubic ? 2 : 1) * stretch));
@@ -148,15 +167,21 @@ struct Resizer {
     if (exclude_outside) weights = weights * ((taps >= 0) & (taps < axis.input));
     if (exclude_outside || antialias) weights = (weights / weights.sum(0)).nan_to_num(0);
     // A tap of no weight reads the nearest element instead, so that it cannot bring in an infinity from afar.
-    const Tensor sources = at::where(weights == 0, at.round(), taps).clamp(0, axis.input - 1).to(x.device(), at::kLong);
-    weights = weights.to(x.options());
-    Tensor y;
-    for (int64_t tap = 0; tap < 2 * radius; ++tap) {
-      const Tensor values = x.index_select(axis.index, sources[tap]);
-      const Tensor weight = along_axis(weights[tap], axis.index, x.dim());
-      y = tap == 0 ? values * weight : at::addcmul(y, values, weight);
-    }
-    return y;
+    return {at::where(weights == 0, at.round(), taps).clamp(0, axis.input - 1).to(at::kLong), weights};
+  }
+
+  Taps taps_of(const Axis& axis) const {
+    constexpr int64_t kLongestKept = 8192;
+    const auto make = [&] {
+      const Tensor at = positions(axis);
+      return mode == Mode::kNearest || axis.output == 0 ? nearest(axis, at) : filtered(axis, at);
+    };
+    if (!is_fast || std::max(axis.input, axis.output) > kLongestKept) return make();
+    ShapeKey key;
+    key.add(Ints{axis.input, axis.output});
+    for (const double real : {axis.given_scale.value_or(-1), axis.roi_start, axis.roi_end})
+      key.add(std::bit_cast<int64_t>(real));
+    return *known_taps->get(key, make);
   }
 
   Value operator()(const Value& x, const Doubles& roi, const Doubles& scales, const Ints& sizes) const {
@@ -173,9 +198,9 @@ struct Resizer {
     Tensor outside;
     const auto resize = [&](Tensor y) {
       for (const Axis& axis : resized) {
-        const Tensor at = positions(axis);
-        y = mode == Mode::kNearest || axis.output == 0 ? nearest(y, axis, at) : filtered(y, axis, at);
+        y = (is_fast && fast::can_resample(y) ? fast::resample : resample)(y, axis.index, taps_of(axis));
         if (coordinates != Coordinates::kCrop) continue;
+        const Tensor at = positions(axis);
         const Tensor beyond = along_axis((at < 0) | (at > axis.input - 1), axis.index, y.dim()).to(y.device());
         outside = outside.defined() ? outside | beyond : beyond;
       }
@@ -189,22 +214,23 @@ struct Resizer {
   }
 };
 
-Kernel resize_11(const Node& node) {
-  return [resizer = Resizer(node)](const Value& x, const std::optional<Doubles>& roi,
-                                   const std::optional<Doubles>& scales, const std::optional<Ints>& sizes) {
+Kernel resize_11(const Node& node, const Target& target) {
+  return [resizer = Resizer(node, target)](const Value& x, const std::optional<Doubles>& roi,
+                                           const std::optional<Doubles>& scales, const std::optional<Ints>& sizes) {
     return resizer(x, roi.value_or(Doubles{}), scales.value_or(Doubles{}), sizes.value_or(Ints{}));
   };
 }
 
-Kernel scales_as_input(const Node& node) {
-  return [resizer = Resizer(node)](const Value& x, const Doubles& scales) { return resizer(x, {}, scales, {}); };
+Kernel scales_as_input(const Node& node, const Target& target) {
+  return
+      [resizer = Resizer(node, target)](const Value& x, const Doubles& scales) { return resizer(x, {}, scales, {}); };
 }
 
-Kernel scales_as_attribute(const Node& node) {
+Kernel scales_as_attribute(const Node& node, const Target& target) {
   const Floats scales = node.attributes.contains("scales")
                             ? node.attr<Floats>("scales")
                             : Floats{1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")};
-  return [resizer = Resizer(node), wide = Doubles(scales.begin(), scales.end())](const Value& x) {
+  return [resizer = Resizer(node, target), wide = Doubles(scales.begin(), scales.end())](const Value& x) {
     return resizer(x, {}, wide, {});
   };
 }

@@ -1,5 +1,5 @@
 // rushlight:Normalize: layer and RMS normalization over the last axis, whether a file names them or spells them out.
-// Its inputs are x, the scale and the bias.
+// Its inputs are x, the scale and the bias, as are those of rushlight:InstanceNormalization.
 #include "ops/fast/image.h"
 #include "ops/fast/patterns.h"
 
@@ -93,21 +93,60 @@ std::optional<Patch> absorb_affine(const Node& node, const GraphView& graph) {
   return std::nullopt;
 }
 
-// A signal between two convolutions has its channels innermost, and can stay so.
-Tensor normalize_over_time(const Tensor& x, bool centred, float epsilon) {
-  constexpr int64_t kChannelsAtOnce = 64;
+// Over all spatial axes. An image or a signal between two convolutions has its channels innermost, and can stay so.
+Tensor normalize_channels_last(const Tensor& x, bool centred, float epsilon, const float* scale = nullptr,
+                               const float* bias = nullptr) {
   const Tensor y = allocate_channels_last(x.sizes());
   const int64_t channels = x.size(1);
-  const int64_t groups = ceil_div(channels, kChannelsAtOnce);
-  parallel_ranges(x.size(0) * groups, 2 * kChannelsAtOnce * x.size(2), [&](int64_t begin, int64_t end) {
+  const int64_t pixels = x.numel() / x.size(0) / channels;
+  const int64_t at_once =
+      std::min<int64_t>(ceil_div(channels, simd::kMaxLanes * at::get_num_threads()), 4) * simd::kMaxLanes;
+  const int64_t groups = ceil_div(channels, at_once);
+  parallel_ranges(x.size(0) * groups, 2 * at_once * pixels, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t first = task % groups * kChannelsAtOnce;
-      const int64_t offset = task / groups * channels * x.size(2) + first;
-      simd::rows().normalize_columns(y.data_ptr<float>() + offset, floats(x) + offset, x.size(2), channels,
-                                     std::min(kChannelsAtOnce, channels - first), centred, epsilon);
+      const int64_t first = task % groups * at_once;
+      const int64_t offset = task / groups * channels * pixels + first;
+      simd::rows().normalize_columns(y.data_ptr<float>() + offset, floats(x) + offset, pixels, channels,
+                                     std::min(at_once, channels - first), centred, epsilon,
+                                     scale ? scale + first : nullptr, bias ? bias + first : nullptr);
     }
   });
   return y;
+}
+
+Tensor normalize_planes(const Tensor& x, float epsilon, const float* scale, const float* bias) {
+  const Tensor y = allocate(x.sizes());
+  const int64_t size = x.numel() / x.size(0) / x.size(1);
+  parallel_ranges(x.size(0) * x.size(1), 2 * size, [&](int64_t begin, int64_t end) {
+    for (int64_t plane = begin; plane < end; ++plane) {
+      float* out = y.data_ptr<float>() + plane * size;
+      simd::rows().normalize(out, floats(x) + plane * size, size, true, epsilon, nullptr, nullptr);
+      const float factor = scale[plane % x.size(1)];
+      const float shift = bias[plane % x.size(1)];
+      if (factor == 1 && shift == 0) continue;  // As in an exported group normalization.
+#pragma omp simd
+      for (int64_t i = 0; i < size; ++i) out[i] = out[i] * factor + shift;
+    }
+  });
+  return y;
+}
+
+bool is_vector(const Value& value, int64_t size) {
+  return is_float(value) && value.shape() == at::IntArrayRef(size) && value.tensor().is_contiguous();
+}
+
+Kernel normalize_instances(const Node& node, const Target& target) {
+  return or_original(node, target, [epsilon = node.attr<float>("epsilon")](Call& call) {
+    const Tensor& x = call.input(0).tensor();
+    if (x.scalar_type() != at::kFloat || x.dim() < 3 || x.numel() == 0 || !is_vector(call.input(1), x.size(1)) ||
+        !is_vector(call.input(2), x.size(1)))
+      return false;
+    const float* scale = floats(call.input(1).tensor());
+    const float* bias = floats(call.input(2).tensor());
+    call.set(0, !x.is_contiguous() && is_channels_last(x) ? normalize_channels_last(x, true, epsilon, scale, bias)
+                                                          : normalize_planes(dense(x), epsilon, scale, bias));
+    return true;
+  });
 }
 
 Kernel normalize(const Node& node, const Target& target) {
@@ -123,8 +162,7 @@ Kernel normalize(const Node& node, const Target& target) {
         for (size_t i = 0; i < affine.size(); ++i) {
           const Value& vector = call.input(1 + i);
           if (vector.is_none()) continue;
-          if (!is_float(vector) || vector.shape() != at::IntArrayRef(width) || !vector.tensor().is_contiguous())
-            return false;
+          if (!is_vector(vector, width)) return false;
           affine[i] = vector.tensor();
         }
         if (!given.is_cpu()) {
@@ -136,7 +174,7 @@ Kernel normalize(const Node& node, const Target& target) {
         const float* scale = floats(affine[0].value_or(Tensor{}));
         const float* bias = floats(affine[1].value_or(Tensor{}));
         if (given.dim() == 3 && !affine[0] && !affine[1] && !given.is_contiguous() && is_channels_last(given)) {
-          call.set(0, normalize_over_time(given, centred, epsilon));
+          call.set(0, normalize_channels_last(given, centred, epsilon));
           return true;
         }
         const Tensor x = dense(given);
@@ -156,6 +194,8 @@ Kernel normalize(const Node& node, const Target& target) {
 
 void add_normalization(Registry& ops) {
   add_fused(ops, "Normalize", normalize);
+  add_fused(ops, "InstanceNormalization", normalize_instances);
+  add_cpu_rule(ops, wrap_in("InstanceNormalization", {"InstanceNormalization"}));
   add_float_rule(ops, {"lower_normalization",
                        Stage::kRecognize,
                        {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"},

@@ -160,7 +160,6 @@ int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(co
 
 Panels pack(float* destination, const float* source, int64_t depth, int64_t columns, int64_t depth_stride,
             int64_t column_stride) {
-  constexpr int64_t kDepthAtOnce = 16;  // One cache line of a transposed source.
   const simd::ProductKernels& kernels = simd::products();
   const Panels panels{reinterpret_cast<const char*>(destination), depth, columns};
   for (int64_t first = 0; first < columns; first += kernels.panel_width) {
@@ -168,12 +167,14 @@ Panels pack(float* destination, const float* source, int64_t depth, int64_t colu
     const int64_t width = round_up(used, kernels.lanes);
     const float* from = source + first * column_stride;
     if (used < width) std::fill_n(destination, depth * width, 0.0F);
-    for (int64_t k = 0; k < depth && column_stride == 1; ++k)
-      std::memcpy(destination + k * width, from + k * depth_stride, static_cast<size_t>(used * kWord));
-    for (int64_t block = 0; block < depth && column_stride != 1; block += kDepthAtOnce) {
+    if (column_stride == 1) {
+      for (int64_t k = 0; k < depth; ++k)
+        std::memcpy(destination + k * width, from + k * depth_stride, static_cast<size_t>(used * kWord));
+    } else if (depth_stride == 1) {
+      simd::rows().transpose(destination, width, from, column_stride, used, depth);
+    } else {
       for (int64_t n = 0; n < used; ++n) {
-        for (int64_t k = block; k < std::min(block + kDepthAtOnce, depth); ++k)
-          destination[k * width + n] = from[k * depth_stride + n * column_stride];
+        for (int64_t k = 0; k < depth; ++k) destination[k * width + n] = from[k * depth_stride + n * column_stride];
       }
     }
     destination += depth * width;

@@ -30,6 +30,8 @@ Tensor gather_padded(const Tensors& sources, int64_t channels, const Geometry& g
           std::copy_n(in, columns * channels, out);
         } else if (channel_stride == 1) {
           for (int64_t x = 0; x < columns; ++x) std::copy_n(in + x * pixel_stride, count, out + x * channels);
+        } else if (pixel_stride == 1) {
+          simd::rows().transpose(out, channels, in, channel_stride, count, columns);
         } else {
           for (int64_t c = 0; c < count; ++c) {
             for (int64_t x = 0; x < columns; ++x) out[x * channels + c] = in[c * channel_stride + x * pixel_stride];

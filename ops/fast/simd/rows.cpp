@@ -157,7 +157,7 @@ HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool cen
 }
 
 HWY_FLATTEN void normalize_columns(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns,
-                                   bool centred, float epsilon) {
+                                   bool centred, float epsilon, const float* scale, const float* bias) {
   constexpr int64_t kBlock = 128;  // Rows that are summed apart, which keeps the rounding small.
   const auto mean_of = [&](const auto& term) HWY_ATTR {
     std::vector<float> means(static_cast<size_t>(columns));
@@ -181,8 +181,51 @@ HWY_FLATTEN void normalize_columns(float* out, const float* in, int64_t rows, in
   for (float& factor : factors) factor = 1 / std::sqrt(factor + epsilon);
   for (int64_t row = 0; row < rows; ++row, in += stride, out += stride) {
     for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
-      at.store(hn::Mul(hn::Sub(at.load(in + i), at.load(means.data() + i)), at.load(factors.data() + i)), out + i);
+      V y = hn::Mul(hn::Sub(at.load(in + i), at.load(means.data() + i)), at.load(factors.data() + i));
+      if (scale) y = hn::Mul(y, at.load(scale + i));
+      at.store(bias ? hn::Add(y, at.load(bias + i)) : y, out + i);
     });
+  }
+}
+
+void blend(float* out, const float* in, int64_t count, const int64_t* rows, const float* weights, int64_t taps,
+           int64_t tap_stride) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    V sum = hn::Mul(at.load(in + rows[0] * count + i), splat(weights[0]));
+    for (int64_t tap = tap_stride; tap < taps * tap_stride; tap += tap_stride)
+      sum = hn::MulAdd(at.load(in + rows[tap] * count + i), splat(weights[tap]), sum);
+    at.store(sum, out + i);
+  });
+}
+
+HWY_INLINE void transpose_four(float* out, int64_t out_stride, const float* in, int64_t in_stride) {
+  constexpr hn::FixedTag<float, 4> kFour;
+  const auto row = [&](int i) HWY_ATTR { return hn::LoadU(kFour, in + i * in_stride); };
+  const auto store_pair = [&](int first, auto even, auto odd) HWY_ATTR {
+    hn::StoreU(hn::InterleaveLower(kFour, even, odd), kFour, out + first * out_stride);
+    hn::StoreU(hn::InterleaveUpper(kFour, even, odd), kFour, out + (first + 1) * out_stride);
+  };
+  const auto a = row(0);
+  const auto b = row(1);
+  const auto c = row(2);
+  const auto d = row(3);
+  store_pair(0, hn::InterleaveLower(kFour, a, c), hn::InterleaveLower(kFour, b, d));
+  store_pair(2, hn::InterleaveUpper(kFour, a, c), hn::InterleaveUpper(kFour, b, d));
+}
+
+void transpose(float* out, int64_t out_stride, const float* in, int64_t in_stride, int64_t rows, int64_t columns) {
+  constexpr int64_t kLine = 16;  // Each cache line of the input is read once.
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t first = 0; first < whole_columns; first += kLine) {
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+      for (int64_t column = first; column < std::min(first + kLine, whole_columns); column += 4)
+        transpose_four(out + column * out_stride + row, out_stride, in + row * in_stride + column, in_stride);
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column)
+      out[column * out_stride + row] = in[row * in_stride + column];
   }
 }
 
@@ -251,7 +294,8 @@ HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64
 }  // namespace
 
 RowKernels row_kernels() {
-  return {span_op, finish, softmax, normalize, normalize_columns, dots, sum, range, quantize, expand_codes, lstm_step};
+  return {span_op, finish, softmax, normalize, normalize_columns, blend,    transpose,
+          dots,    sum,    range,   quantize,  expand_codes,      lstm_step};
 }
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE

@@ -43,9 +43,14 @@ struct RowKernels {
   /// Layer or RMS normalization. `scale` and `bias` may be null.
   void (*normalize)(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
                     const float* bias);
-  /// The same without scale and bias, down each of `columns` columns whose rows are `stride` apart.
+  /// The same down each of `columns` columns whose rows are `stride` apart.
   void (*normalize_columns)(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns, bool centred,
-                            float epsilon);
+                            float epsilon, const float* scale, const float* bias);
+  /// A weighted sum of some rows of `in`, which are `count` long. Their numbers and weights lie `tap_stride` apart.
+  void (*blend)(float* out, const float* in, int64_t count, const int64_t* rows, const float* weights, int64_t taps,
+                int64_t tap_stride);
+  /// out[column * out_stride + row] = in[row * in_stride + column]
+  void (*transpose)(float* out, int64_t out_stride, const float* in, int64_t in_stride, int64_t rows, int64_t columns);
   /// out[i] = row . others[i * stride]
   void (*dots)(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count);
   float (*sum)(const float* row, int64_t count);

@@ -120,6 +120,20 @@ TEST_CASE("A channel shuffle keeps the channels last", "[fast]") {
   for (const Tensor& image : {x, channels_last(x)}) check_plans_agree(model, {image.unflatten(1, {3, 5})}, 0);
 }
 
+TEST_CASE("Resizing and instance normalization agree in either layout", "[fast]") {
+  at::manual_seed(15);
+  const std::string node = GENERATE(
+      R"(Resize (x, "", up))", R"(Resize <mode = "linear"> (x, "", up))", R"(Resize <mode = "cubic"> (x, "", all))",
+      R"(Resize <mode = "linear", antialias = 1> (x, "", all))", "InstanceNormalization (x, v, w)");
+  CAPTURE(node);
+  const Model model = model_of(
+      "g (float[] x) => (y) <float[4] up = {1, 1, 2, 3.5}, float[4] all = {1.5, 0.5, 0.3, 0.7}> { y = " + node + " }",
+      23, {{"v", noise({37})}, {"w", noise({37})}});
+  const Tensor x = noise({2, 37, 21, 18}) + 3;
+  for (const Tensor& input : {x, channels_last(x), channels_last(poisoned(x)), channels_last(x).slice(3, 1)})
+    check_plans_agree(model, {input});
+}
+
 TEST_CASE("Averages over a channels-last image agree, whatever their windows count", "[fast]") {
   at::manual_seed(14);
   const std::string node =
