@@ -26,7 +26,8 @@ std::pair<const ValueInfo&, std::string> split_assignment(const std::string& ass
 
 bool is_literal(const std::string& source) {
   std::error_code ignored;
-  return Json::accept(source) || (source.find_first_of("[{\"") == 0 && !fs::exists(source, ignored));
+  const bool is_non_finite = source == "NaN" || source == "Infinity" || source == "-Infinity";
+  return Json::accept(source) || ((is_non_finite || source.find_first_of("[{\"") == 0) && !fs::exists(source, ignored));
 }
 
 // NumPy saves float64 and int64 unless it is told otherwise.

@@ -64,6 +64,7 @@ Kernel split_to_sequence(const Node& node) {
     if (!split || split->dim() == 0) {
       const int64_t part = sizes[0];
       require(part > 0, "split must be positive");
+      element_count({size / part, sizeof(c10::TensorImpl)});  // Even an empty part takes memory.
       sizes.assign(static_cast<size_t>(size / part), part);
       if (size % part != 0) sizes.push_back(size % part);
     }

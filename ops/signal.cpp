@@ -62,6 +62,7 @@ auto cosine_window(double a0, double a1, double a2) {
   return [=](const Node& node) -> Kernel {
     return [=, periodic = node.flag("periodic"), dtype = dtype_attr(node, "output_datatype").value_or(at::kFloat)](
                int64_t size, Context& context) {
+      element_count({size});
       const Tensor angle =
           at::arange(size, context.options(at::kDouble)) * (2 * std::numbers::pi) / (periodic ? size : size - 1);
       return convert(a0 - a1 * angle.cos() + a2 * (2 * angle).cos(), dtype);
@@ -73,6 +74,7 @@ Kernel mel_weight_matrix(const Node& node) {
   return [dtype = dtype_attr(node, "output_datatype").value_or(at::kFloat)](
              int64_t bands, int64_t dft_length, int64_t sample_rate, double lowest, double highest, Context& context) {
     require(bands >= 0 && dft_length > 0 && sample_rate > 0, "the sizes and the sample rate must be positive");
+    element_count({bands, dft_length / 2 + 1});
     require(lowest >= 0 && highest >= lowest, "the edges must rise from 0 or more");
     const auto mel = [](double hertz) { return 2595 * std::log10(1 + hertz / 700); };
     const at::TensorOptions options = context.options(at::kDouble);

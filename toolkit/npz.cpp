@@ -3,6 +3,7 @@
 
 #include <array>
 #include <deque>
+#include <fstream>
 #include <set>
 
 #include "rushlight/files.h"
@@ -24,6 +25,18 @@ Archive open_archive(const std::filesystem::path& path, int flags) {
   const std::string cause = zip_error_strerror(&error);
   zip_error_fini(&error);
   fail("{}", cause);
+}
+
+Archive open_to_read(const std::filesystem::path& path) {
+  std::error_code ignored;
+  require(!std::filesystem::is_other(path, ignored), "a .npz archive cannot be read from a pipe or a device");
+  if (std::ifstream file(path, std::ios::binary); file) {
+    std::string start(kSniffedBytes, '\0');
+    start.resize(static_cast<size_t>(file.read(start.data(), std::ssize(start)).gcount()));
+    if (const auto kind = mistaken_kind(start); kind && !start.starts_with("PK") && !file.bad())
+      fail("not a .npz archive: the file is {}", *kind);
+  }
+  return open_archive(path, ZIP_RDONLY);
 }
 
 std::string read_member(zip_t* archive, zip_uint64_t index) {
@@ -74,7 +87,7 @@ struct NpzReader::State {
 
 NpzReader::NpzReader(const std::filesystem::path& path) {
   auto state = std::make_shared<State>(text("cannot read '{}'", path.string()));
-  state->archive = in_context([&] { return state->where; }, [&] { return open_archive(path, ZIP_RDONLY); });
+  state->archive = in_context([&] { return state->where; }, [&] { return open_to_read(path); });
   for (zip_uint64_t i = 0; std::cmp_less(i, zip_get_num_entries(state->archive.get(), 0)); ++i) {
     const char* member = zip_get_name(state->archive.get(), i, 0);
     require(member != nullptr, "{}: {}", state->where, zip_strerror(state->archive.get()));

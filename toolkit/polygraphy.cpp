@@ -36,7 +36,10 @@ Feeds first_iteration(const Json& json) {
 Feeds load_polygraphy(const std::filesystem::path& path) {
   const std::string content = read_file(path);
   return in_context([&] { return text("'{}' is not Polygraphy's JSON", path.string()); },
-                    [&] { return first_iteration(Json::parse(content)); });
+                    [&] {
+                      if (const auto kind = mistaken_kind(content)) fail("the file is {}", *kind);
+                      return first_iteration(Json::parse(content));
+                    });
 }
 
 }  // namespace rushlight

@@ -16,11 +16,12 @@ Value load_value(const fs::path& path, const Type& declared) {
   if (extension_of(path) == ".pb") return load_proto_value(path, declared).value;
   const std::string bytes = read_file(path);
   const auto parse = [&] {
-    if (extension_of(path) == ".json") return parse_literal(bytes, declared);
     if (bytes.starts_with("\x93NUMPY")) return parse_npy(bytes);
     const bool takes_bytes = declared.element == ElementType::kString || declared.element == ElementType::kUInt8;
-    if (const auto kind = mistaken_kind(bytes); kind && (extension_of(path) == ".npy" || !takes_bytes))
+    const bool names_a_format = extension_of(path) == ".npy" || extension_of(path) == ".json";
+    if (const auto kind = mistaken_kind(bytes); kind && (names_a_format || !takes_bytes))
       fail("not a tensor: the file is {}", *kind);
+    if (extension_of(path) == ".json") return parse_literal(bytes, declared);
     if (extension_of(path) == ".npy") return parse_npy(bytes);
     return declared.element == ElementType::kString ? parse_lines(bytes, declared) : parse_image(bytes, declared);
   };

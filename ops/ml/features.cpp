@@ -141,6 +141,7 @@ Kernel zip_map(const Node& node) {
   return [labels = labels_of(node)](const Tensor& x) {
     const Tensor rows = x.dim() == 1 ? x.unsqueeze(0) : x;
     require(rows.dim() == 2 && rows.size(1) == labels.shape()[0], "the input needs one column for each label");
+    element_count({rows.size(0), sizeof(c10::TensorImpl)});  // The input may be a view that takes no memory.
     Sequence maps;
     for (const Tensor& row : rows.unbind()) maps.items.emplace_back(Map{labels, row});
     return maps;

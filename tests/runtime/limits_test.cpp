@@ -22,10 +22,12 @@ TEST_CASE("Files that are mistaken for a model or a tensor are named", "[runtime
                                        {"\x10\0\0\0\0\0\0\0{\"w\":{}}"s, "safetensors"},
                                        {"", "empty"}}));
   const TemporaryFolder folder;
-  for (const char* name : {"m.onnx", "x.npy", "x.pb"}) write_file(folder / name, content);
+  for (const char* name : {"m.onnx", "x.npy", "x.pb", "x.json", "x.npz"}) write_file(folder / name, content);
   CHECK_THROWS_WITH(Model::load(folder / "m.onnx"), ContainsSubstring(kind));
-  for (const char* name : {"x.npy", "x.pb"})
+  for (const char* name : {"x.npy", "x.pb", "x.json"})
     CHECK_THROWS_WITH(load_value(folder / name, Type::of(floats("1"))), ContainsSubstring(kind));
+  CHECK_THROWS_WITH(load_polygraphy(folder / "x.json"), ContainsSubstring(kind));
+  if (!content.starts_with("PK")) CHECK_THROWS_WITH(load_npz(folder / "x.npz"), ContainsSubstring(kind));
 }
 
 TEST_CASE("Functions that would expand without measure are refused before they do", "[runtime]") {
@@ -69,6 +71,8 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
       {"e = Slice (x, zero, zero)  y = Reshape <allowzero = 1> (e, vast)", "limit"},
       {"r = Unsqueeze (x, zero)  y = RoiAlign <sampling_ratio = 4611686018427387904> (r, box, zero)", "too many"},
       {"i = Cast <to = 7> (x)  y = MaxUnpool <kernel_shape = [1]> (x, i, lowest)", "negative"},
+      {"y = MelWeightMatrix (most, most, most, zero, zero)", "too many"},
+      {"e = Slice (x, zero, zero)  r = Reshape <allowzero = 1> (e, long)  y = SplitToSequence (r)", "limit"},
       {"y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, ngram_counts "
        "= [0],"
        " pool_int64s = [1], ngram_indexes = [9223372036854775807]> (zero)",
@@ -76,6 +80,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
   }));
   const Model model =
       model_of(text("g (float[1,1,1] x) => (y) <int64[1] zero = {{0}}, int64[2] vast = {{1099511627776, 0}}, "
+                    "int64 most = {{9223372036854775807}}, int64[2] long = {{2000000000, 0}}, "
                     "int64[3] lowest = {{1, 1, -9223372036854775808}}, float[1,4] box = {{0,0,1,1}}> {{ {} }}",
                     body));
   for (const PlanKind plan : {PlanKind::kPlain, PlanKind::kFast})
