@@ -24,8 +24,9 @@ bool is_fused(const Node& node, std::string_view op_type) { return node.domain =
 bool is_reduction(const Node& node) { return is_among(node, {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"}); }
 // Fused nodes that are compiled as the nodes that they stand for.
 bool is_wrapper(const Node& node) {
-  return std::ranges::any_of(std::array{"Compiled", "Concat", "MatMul", "Pointwise", "Softmax"},
-                             [&](const char* op_type) { return is_fused(node, op_type); });
+  return std::ranges::any_of(
+      std::array{"Compiled", "Concat", "MatMul", "Pointwise", "ShuffleChannels", "Softmax", "SpatialMean"},
+      [&](const char* op_type) { return is_fused(node, op_type); });
 }
 
 void require_supported(bool condition) { require(condition, "programs cannot hold this node"); }

@@ -12,8 +12,8 @@ class RandomGraph {
  public:
   explicit RandomGraph(uint32_t seed) : random_(seed) {
     at::manual_seed(seed);
-    const Ints shape =
-        pick<Ints>({{5}, {2, 17}, {2, 3, 20}, {1, 18, 13, 12}, {2, 3, 6, 5}, {3, 70, 66}, {2, 0, 4}, {}});
+    const Ints shape = pick<Ints>(
+        {{5}, {2, 17}, {2, 3, 20}, {1, 18, 13, 12}, {2, 3, 6, 5}, {1, 5, 7, 53}, {3, 70, 66}, {2, 0, 4}, {}});
     for (const char* name : {"a", "b"}) {
       inputs.emplace_back(at::randn(shape));
       values_.push_back({name, inputs.back()});
@@ -67,7 +67,7 @@ class RandomGraph {
       return constant(at::randn(sizes) / 4);
     };
     // A square of weights for a flattened image would take seconds to draw.
-    switch (std::max(last, channels) > 500 ? below(5) : below(15)) {
+    switch (std::max(last, channels) > 500 ? below(5) : below(18)) {
       case 0:
       case 1:
         return {pick<std::string>({"Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Erf", "Gelu", "LeakyRelu", "HardSwish",
@@ -100,6 +100,12 @@ class RandomGraph {
         return {"Slice",
                 {x, constant(ints("[-1]")), constant(ints("[0]")), constant(int_tensor({below(rank + 1)})),
                  constant(ints("[-2]"))}};
+      case 14:
+        return {text("AveragePool <kernel_shape = [2, 3], count_include_pad = {}, {}>", below(2), window(2, 2)), {x}};
+      case 15: return {text("ReduceMean <keepdims = {}>", below(2)), {x, constant(ints("[-2, -1]"))}};
+      case 16:
+        return {text(R"(Resize <mode = "{}">)", pick<std::string>({"nearest", "linear", "cubic"})),
+                {x, constant(at::empty({0})), constant(at::rand({rank}) + 0.6)}};
       default:
         return {"BatchNormalization",
                 {x, constant(at::randn({channels})), constant(at::randn({channels})), constant(at::randn({channels})),
