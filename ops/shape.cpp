@@ -30,6 +30,9 @@ Tensor reshape(const Tensor& x, Ints shape, bool allow_zero) {
     require(i < x.sizes().size(), "a 0 at position {} of the shape has no input dimension to copy", i);
     shape[i] = x.sizes()[i];
   }
+  at::DimVector stated(shape.begin(), shape.end());
+  std::ranges::replace(stated, -1, 1);
+  element_count(stated);  // ATen lets their product overflow.
   if (x.is_contiguous() || !x.is_cpu()) return x.reshape(shape);
   const at::DimVector sizes = at::infer_size_dv(shape, x.numel());
   const bool is_view = at::detail::computeStride(x.sizes(), x.strides(), sizes).has_value();

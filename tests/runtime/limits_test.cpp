@@ -73,6 +73,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
       {"i = Cast <to = 7> (x)  y = MaxUnpool <kernel_shape = [1]> (x, i, lowest)", "negative"},
       {"y = MelWeightMatrix (most, most, most, zero, zero)", "too many"},
       {"e = Slice (x, zero, zero)  r = Reshape <allowzero = 1> (e, long)  y = SplitToSequence (r)", "limit"},
+      {"s = Concat <axis = 0> (vast, vast)  p = Max (s, four)  y = Reshape (x, p)", "too many"},
       {"y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, ngram_counts "
        "= [0],"
        " pool_int64s = [1], ngram_indexes = [9223372036854775807]> (zero)",
@@ -80,7 +81,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
   }));
   const Model model =
       model_of(text("g (float[1,1,1] x) => (y) <int64[1] zero = {{0}}, int64[2] vast = {{1099511627776, 0}}, "
-                    "int64 most = {{9223372036854775807}}, int64[2] long = {{2000000000, 0}}, "
+                    "int64 four = {{4}}, int64 most = {{9223372036854775807}}, int64[2] long = {{2000000000, 0}}, "
                     "int64[3] lowest = {{1, 1, -9223372036854775808}}, float[1,4] box = {{0,0,1,1}}> {{ {} }}",
                     body));
   for (const PlanKind plan : {PlanKind::kPlain, PlanKind::kFast})
