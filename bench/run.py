@@ -49,7 +49,7 @@ class Result:
 def relative_error(actual: list[Any], exact: list[Any]) -> float:
     """The worst relative L2 error among the outputs."""
     pairs = zip(actual, exact, strict=True)
-    return max(float(np.linalg.norm(a.astype(np.float64) - b) / np.linalg.norm(b)) for a, b in pairs)
+    return max(float(np.linalg.norm(a.astype(np.float64) - b) / (np.linalg.norm(b) or 1)) for a, b in pairs)
 
 
 class Bench:

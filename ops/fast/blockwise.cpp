@@ -66,7 +66,7 @@ class BlockwiseLinear {
     const int64_t columns = std::min(simd::products().panel_width, matrix_.columns - column);
     const int64_t width = packed_size(1, columns);
     const auto row_of = [&](size_t part, int64_t row) {
-      return reinterpret_cast<const float*>(parts[part]->data) + column * parts[part]->depth + row * width;
+      return reinterpret_cast<const float*>(parts[part]->panel_at(column)) + row * width;
     };
     const int64_t words = matrix_.block_size * matrix_.bits / 32;
     const int64_t together = std::max<int64_t>(kDepthAtOnce / matrix_.block_size, 1);

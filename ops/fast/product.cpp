@@ -15,8 +15,8 @@ constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kRowBlockBytes = int64_t{400} << 10;
 constexpr int64_t kColdFromBytes = int64_t{64} << 10;
 constexpr int64_t kProductsWorthThreads = 200'000;
-// A large matrix is packed in slabs, and each is given up before the next, so that it is never held twice.
-constexpr int64_t kSlabWords = int64_t{3} << 20;
+// A smaller row-major matrix is packed sooner into the block that the one before it gave up.
+constexpr int64_t kRowsInPlaceFrom = int64_t{3} << 20;
 
 int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
@@ -56,13 +56,26 @@ void pack_by_taps(float* destination, const Tensor& panel, int64_t taps) {
 // Memory that was lent, as by at::from_blob, is not resizable.
 bool is_disposable(const Tensor& tensor) { return is_unshared(tensor) && tensor.storage().resizable(); }
 
-void discard_first_columns(const Tensor& matrix, int64_t count) {
-  auto* data = matrix.data_ptr<float>();
-  if (matrix.is_contiguous() && count < matrix.size(1)) {
-    for (int64_t k = 0; k < matrix.size(0); ++k)
-      discard_pages(data + k * matrix.size(1), static_cast<size_t>(count * kWord));
-  } else if (matrix.is_non_overlapping_and_dense()) {
-    discard_pages(data, static_cast<size_t>(count * matrix.size(0) * kWord));
+// The whole panels of a row-major matrix, within its own memory. The columns beyond them are lost.
+void pack_rows_in_place(float* matrix, int64_t depth, int64_t columns) {
+  const int64_t width = simd::products().panel_width;
+  const int64_t panels = columns / width;
+  for (int64_t k = 1; k < depth && columns % width != 0; ++k)
+    std::memmove(matrix + k * panels * width, matrix + k * columns, static_cast<size_t>(panels * width * kWord));
+  // Cells of one row of a panel go from [depth, panels] to [panels, depth], along the cycles of that permutation.
+  const auto source_of = [&](int64_t cell) { return cell % depth * panels + cell / depth; };
+  std::vector<bool> is_placed(static_cast<size_t>(depth * panels));
+  Floats held(static_cast<size_t>(width));
+  for (int64_t first = 0; first < depth * panels; ++first) {
+    if (is_placed[static_cast<size_t>(first)]) continue;
+    std::copy_n(matrix + first * width, width, held.data());
+    for (int64_t cell = first, ahead = source_of(source_of(source_of(first))); !is_placed[static_cast<size_t>(cell)];) {
+      ahead = source_of(ahead);
+      for (int64_t i = 0; i < width; i += simd::kMaxLanes) __builtin_prefetch(matrix + ahead * width + i);
+      const int64_t source = source_of(cell);
+      std::memmove(matrix + cell * width, source == first ? held.data() : matrix + source * width, held.size() * kWord);
+      is_placed[static_cast<size_t>(std::exchange(cell, source))] = true;
+    }
   }
 }
 
@@ -108,7 +121,7 @@ class Product {
         .a_offsets = a_.offsets ? a_.offsets + row : nullptr,
         .segments = a_.segments,
         .depth = segment_depth_,
-        .b = b_.data + column * kWord * (b_.row_stride == 0 ? b_.depth : 1),
+        .b = b_.row_stride == 0 ? b_.panel_at(column) : b_.data + column * kWord,
         .b_stride = b_.row_stride == 0 ? ((columns + kernels_.lanes - 1) & -kernels_.lanes) * kWord : b_.row_stride,
         .c = c_.data + row * c_.stride + column,
         .c_stride = c_.stride,
@@ -185,7 +198,9 @@ Panels pack(float* destination, const float* source, int64_t depth, int64_t colu
 struct Weights::State {
   Tensor source;
   int64_t taps;
-  Tensor packed;
+  Tensor reused;  // The source's memory, if panels were packed into it.
+  Tensor fresh;   // The other panels.
+  bool is_overwritten = false;
   Lazy<Panels> panels;
 
   // The matrices that are not packed yet, by where and how they lie in memory.
@@ -206,34 +221,44 @@ struct Weights::State {
     if (source.defined()) waiting.erase(key_of(source, taps));
   }
 
+  // Fresh pages are most of the cost of a first run, so a matrix that is ours alone is packed where it lies.
   Panels pack_source() {
     const bool is_integer = source.scalar_type() == at::kChar;
     const Tensor converted = is_integer ? as_words(source) : Tensor{};
-    const Tensor& given = is_integer ? converted : source;
-    const int64_t depth = given.size(0);
-    const int64_t columns = given.size(1);
-    // Each panel of a column-major matrix already lies where its packed form will, which saves fresh pages.
-    const bool in_place = is_disposable(given) && given.stride(0) == 1 && given.stride(1) == depth &&
-                          given.storage_offset() == 0 && packed_size(depth, columns) == given.numel();
-    packed = in_place ? given : allocate({packed_size(depth, columns)});
-    stop_waiting();
-    const Tensor words = is_integer ? converted : source;
-    source.reset();
+    const Tensor& words = is_integer ? converted : source;
+    const int64_t depth = words.size(0);
+    const int64_t columns = words.size(1);
     const int64_t width = simd::products().panel_width;
-    const int64_t slab = round_up(ceil_div(kSlabWords, depth), width);
-    for (int64_t first = 0; first < columns; first += slab) {
-      const int64_t count = std::min(slab, columns - first);
-      parallel_ranges(ceil_div(count, width), depth * width, [&](int64_t begin, int64_t end) {
-        for (int64_t column = first + begin * width; column < first + end * width; column += width) {
-          const Tensor panel = words.slice(1, column, column + width);
-          pack_by_taps(packed.data_ptr<float>() + column * depth,
-                       in_place ? allocate({panel.size(1), depth}).t().copy_(panel) : panel, taps);
+    const bool by_columns = words.stride(0) == 1 && words.stride(1) == depth;
+    const bool by_rows = !by_columns && words.is_contiguous() && taps == 1 && words.numel() >= kRowsInPlaceFrom;
+    int64_t in_place = by_columns && packed_size(1, columns) == columns ? columns : columns / width * width;
+    if (!(by_columns || by_rows) || !is_disposable(words) || in_place < columns - columns / 8) in_place = 0;
+
+    fresh = allocate({packed_size(depth, columns - in_place)});
+    require(!std::exchange(is_overwritten, in_place > 0), "an earlier run ran out of memory while packing the weights");
+    auto* own = const_cast<float*>(floats(words));
+    const int64_t first = by_rows ? in_place : 0;
+    parallel_ranges(ceil_div(columns - first, width), depth * width, [&](int64_t begin, int64_t end) {
+      for (int64_t column = first + begin * width; column < first + end * width; column += width) {
+        const Tensor panel = words.slice(1, column, column + width);
+        if (column < in_place) {
+          pack_by_taps(own + column * depth, allocate({panel.size(1), depth}).t().copy_(panel), taps);
+        } else {
+          pack_by_taps(fresh.data_ptr<float>() + (column - in_place) * depth, panel, taps);
         }
-      });
-      if (columns > slab && is_disposable(words)) discard_first_columns(words, first + count);
-    }
-    return {static_cast<const char*>(packed.const_data_ptr()),      depth, columns, 0, is_integer,
-            std::cmp_greater_equal(packed.nbytes(), kColdFromBytes)};
+      }
+    });
+    if (by_rows && in_place > 0) pack_rows_in_place(own, depth, columns);
+    if (in_place > 0) reused = words;
+    stop_waiting();
+    source.reset();
+    return {.data = reinterpret_cast<const char*>(floats(reused)),
+            .depth = depth,
+            .columns = columns,
+            .is_integer = is_integer,
+            .is_cold = packed_size(depth, columns) * kWord >= kColdFromBytes,
+            .rest = reinterpret_cast<const char*>(floats(fresh)),
+            .rest_from = in_place};
   }
 };
 

@@ -16,6 +16,14 @@ struct Panels {
   bool is_integer = false;
   /// It is likely to be outside the cache, so each panel is prefetched during the one before.
   bool is_cold = false;
+  /// The panels from this column on lie apart from those before.
+  const char* rest = nullptr;
+  int64_t rest_from = INT64_MAX;
+
+  /// The packed panel that starts at a column.
+  const char* panel_at(int64_t column) const {
+    return column < rest_from ? data + column * depth * 4 : rest + (column - rest_from) * depth * 4;
+  }
 };
 
 /// How many words `pack` writes.

@@ -27,7 +27,7 @@ struct TapPanel {
       : column(index * simd::products().panel_width),
         columns(std::min(simd::products().panel_width, taps.columns - column)),
         tap_size(packed_size(taps.depth / kTaps, columns)),
-        data(reinterpret_cast<const float*>(taps.data) + column * taps.depth) {}
+        data(reinterpret_cast<const float*>(taps.panel_at(column))) {}
 
   int64_t column;
   int64_t columns;

@@ -169,11 +169,6 @@ void limit_libtorch_allocations() {
   c10::SetCPUAllocator(&limited);
 }
 
-void discard_pages(void* first, size_t size) {
-  const auto page = static_cast<size_t>(getpagesize());
-  if (std::align(page, page, first, size)) madvise(first, size / page * page, MADV_DONTNEED);
-}
-
 void release_idle_memory() { Pool::instance().clear(); }
 
 }  // namespace rushlight

@@ -1,6 +1,7 @@
 // Everything in a ModelProto but its tensors, into rushlight's own types.
 #include <ATen/Parallel.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/onnx/proto.h"
@@ -133,9 +134,18 @@ std::vector<Node> take_nodes(Proto& owner, const DataSource& source) {
 // Reading weights is mostly the kernel clearing and filling pages, which threads do side by side.
 std::vector<Constant> take_initializers(onnx::GraphProto& proto, const DataSource& source) {
   std::vector<Constant> initializers(static_cast<size_t>(proto.initializer_size()));
-  std::atomic<int> next = 0;
+  // The largest go first, so that no thread is left alone with one at the end.
+  std::vector<std::pair<uint64_t, int>> order;
+  for (const onnx::TensorProto& tensor : proto.initializer()) {
+    uint64_t count = 1;
+    for (const int64_t size : tensor.dims()) count *= static_cast<uint64_t>(size);
+    order.emplace_back(count, std::ssize(order));
+  }
+  std::ranges::stable_sort(order, std::greater{}, [](const auto& entry) { return entry.first; });
+  std::atomic<size_t> next = 0;
   at::parallel_for(0, proto.initializer_size(), 8, [&](int64_t, int64_t) {
-    for (int i = next++; i < proto.initializer_size(); i = next++) {
+    for (size_t turn = next++; turn < order.size(); turn = next++) {
+      const int i = order[turn].second;
       initializers[static_cast<size_t>(i)] = rushlight::from_proto(*proto.mutable_initializer(i), source);
     }
   });

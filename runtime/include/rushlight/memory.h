@@ -19,9 +19,6 @@ void limit_libtorch_allocations();
 /// Returns the pool's idle blocks to the operating system.
 void release_idle_memory();
 
-/// Returns the whole pages among these bytes to the operating system. Their content is lost.
-void discard_pages(void* first, size_t size);
-
 /// Whether nothing else can see the tensor's elements.
 inline bool is_unshared(const at::Tensor& tensor) {
   return tensor.use_count() == 1 && tensor.storage().use_count() == 1;

@@ -156,9 +156,23 @@ TEST_CASE("Weights are packed in place only where nothing else sees them", "[fas
   const Tensor x = noise({1, 5, 4, 4});
   for (int kind = 0; kind < 3; ++kind) {
     const auto weights = [&] { return std::array{w, w.clone(), at::from_blob(w.data_ptr(), w.sizes())}.at(kind); };
-    const Session session(model_of("g (float[] x) => (y) { y = Conv (x, w) }", 23, {{"w", weights()}}));
+    Model model = model_of("g (float[] x) => (y) { y = Conv (x, w) }");
+    model.graph.initializers.push_back({"w", weights()});
+    const Session session(std::move(model));
     check_equal(run(session, {x}), {at::conv2d(x, before)}, {1e-5, 1e-5});
     CHECK(w.equal(before));
+  }
+}
+
+TEST_CASE("A matrix that is given up is packed in place, in either order and with a ragged end", "[fast]") {
+  at::manual_seed(16);
+  const auto [depth, columns] = GENERATE(table<int64_t, int64_t>({{300, 10'501}, {2048, 1600}, {7, 523}}));
+  const Tensor w = noise({depth, columns}) / std::sqrt(depth);
+  const Tensor x = noise({2, depth});
+  for (const bool transposed : {false, true}) {
+    Model model = model_of(text("g (float[] x) => (y) {{ y = Gemm <transB = {:d}> (x, w) }}", transposed));
+    model.graph.initializers.push_back({"w", (transposed ? w.t() : w).clone(at::MemoryFormat::Contiguous)});
+    check_equal(run(Session(std::move(model)), {x}), {x.mm(w)}, {1e-5, 1e-5});
   }
 }
 
