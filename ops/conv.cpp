@@ -58,8 +58,9 @@ Kernel col2im(const Node& node) {
   return [window = Window(node)](const Value& input, const Ints& image, const Ints& block) {
     const Carrier carrier(Carry::kBits | Carry::kHalfAsFloat, {&input, 1});
     const Tensor columns = carrier.encode(input);
-    const Geometry g = window.over(image_shape(1, 1, image), block);
+    const int64_t pixels = element_count(image);
     const int64_t taps = element_count(block);
+    const Geometry g = window.over(image_shape(1, 1, image), block);
     require(columns.dim() == 3 && columns.size(1) % taps == 0 && columns.size(2) == element_count(g.output),
             "the input must have the shape [N, C * {}, {}]", taps, element_count(g.output));
     // [taps, windows]: where each column element lands. What falls in the padding lands in one extra place.
@@ -73,7 +74,6 @@ Kernel col2im(const Node& node) {
     }
     require(!input.is_strings() || (target.masked_select(inside).bincount() <= 1).all().item<bool>(),
             "blocks of strings cannot overlap");
-    const int64_t pixels = element_count(image);
     const int64_t channels = columns.size(1) / taps;
     const Tensor sums = at::zeros({columns.size(0), channels, pixels + 1}, columns.options())
                             .index_add(2, at::where(inside, target, pixels).flatten().to(columns.device()),

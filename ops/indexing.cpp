@@ -150,7 +150,8 @@ Kernel tensor_scatter(const Node& node) {
 Kernel reverse_sequence(const Node& node) {
   const auto batch_axis = node.attr<int64_t>("batch_axis");
   const auto time_axis = node.attr<int64_t>("time_axis");
-  require(batch_axis + time_axis == 1 && batch_axis * time_axis == 0, "batch_axis and time_axis must be 0 and 1");
+  require(std::minmax({batch_axis, time_axis}) == std::pair<int64_t, int64_t>(0, 1),
+          "batch_axis and time_axis must be 0 and 1");
   return [=](const Tensor& x, const Ints& lengths) {
     require(x.dim() >= 2 && std::ssize(lengths) == x.size(batch_axis),
             "sequence_lens needs one length for each batch item");

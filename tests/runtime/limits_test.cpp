@@ -74,6 +74,8 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
       {"y = MelWeightMatrix (most, most, most, zero, zero)", "too many"},
       {"e = Slice (x, zero, zero)  r = Reshape <allowzero = 1> (e, long)  y = SplitToSequence (r)", "limit"},
       {"s = Concat <axis = 0> (vast, vast)  p = Max (s, four)  y = Reshape (x, p)", "too many"},
+      {"y = ReverseSequence <time_axis = 9223372036854775807> (x, zero)", "must be 0 and 1"},
+      {"b = Max (lowest, four)  y = Col2Im (x, lowest, b)", "negative"},
       {"y = TfIdfVectorizer <mode = \"TF\", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, ngram_counts "
        "= [0],"
        " pool_int64s = [1], ngram_indexes = [9223372036854775807]> (zero)",
