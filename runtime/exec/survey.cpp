@@ -6,6 +6,7 @@
 #include "runtime/exec/placement.h"
 #include "runtime/graph/prepare.h"
 #include "runtime/graph/rewrite_driver.h"
+#include "rushlight/plan.h"
 #include "rushlight/schema.h"
 #include "rushlight/session.h"
 
