@@ -45,7 +45,8 @@ struct WrapArguments {
 struct Arguments {
   std::filesystem::path model;
   InputArguments inputs;
-  SessionOptions session;
+  // No other thread of the program waits for the device, so graphs are safe here.
+  SessionOptions session{.cuda_graphs = true};
   std::stop_token stop;
   bool json = false;
 

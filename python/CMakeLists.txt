@@ -1,6 +1,6 @@
 # The package is laid out in build/python, where PYTHONPATH can reach it, and installed into a wheel.
 find_package(pybind11 REQUIRED)
-find_library(torch_python torch_python REQUIRED HINTS "${TORCH_INSTALL_PREFIX}/lib")
+find_library(torch_python torch_python REQUIRED HINTS ${torch_libraries} "${TORCH_INSTALL_PREFIX}/lib")
 
 rushlight_add_objects(rushlight_binding python/binding LINK pybind11::module)
 set_source_files_properties(binding/session.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_VERSION="${PROJECT_VERSION}")
@@ -15,7 +15,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 if(SKBUILD)
-  foreach(target IN ITEMS rushlight_python rushlight rushlight_image_codec)
+  foreach(target IN ITEMS rushlight_python rushlight ${modules})
     if(TARGET ${target})
       # The second folder is the environment's lib, seen from site-packages.
       set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../.." INSTALL_RPATH_USE_LINK_PATH ON)

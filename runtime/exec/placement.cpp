@@ -1,30 +1,13 @@
 #include "runtime/exec/placement.h"
 
 #include <ATen/ATen.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 
-#include "rushlight/plan.h"
+#include "runtime/exec/device_run.h"
 
 namespace rushlight {
 namespace {
-
-thread_local DeferredChecks* current_checks = nullptr;
-thread_local const std::string* current_node = nullptr;
-
-template <class T>
-class Override {
- public:
-  Override(T& variable, T value) : variable_(variable), previous_(std::exchange(variable, value)) {}
-  Override(const Override&) = delete;
-  Override& operator=(const Override&) = delete;
-  ~Override() { variable_ = previous_; }
-
- private:
-  T& variable_;
-  T previous_;
-};
 
 bool is_on_device(const Value& value) {
   if (value.is_sequence()) return std::ranges::any_of(value.sequence().items, is_on_device);
@@ -47,7 +30,7 @@ class Placed {
       kernel_(call);
       return;
     }
-    const Override<const std::string*> naming(current_node, &label_);
+    const Override<const std::string*> naming(running_node, &label_);
     if (belongs_on_device(call)) {
       try {
         run_on(device_, call);
@@ -110,20 +93,7 @@ Value move_to(at::Device device, const Value& value) {
   const at::Device place = device_holds(value.element_type()) ? device : at::kCPU;
   if (value.tensor().device() == place) return value;
   const Carrier carrier(Carry::kBits, {&value, 1});
-  return carrier.decode(carrier.encode(value).to(place));
-}
-
-void synchronize(at::Device device) {
-  if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(resolve_device(device).index());
-}
-
-at::Device resolve_device(at::Device device) {
-  if (device.is_cpu()) return at::kCPU;
-  require(!device.is_cuda() || at::hasCUDA(),
-          "CUDA is not available: this libtorch was built without it, or finds no GPU");
-  const c10::impl::VirtualGuardImpl devices(device.type());
-  require(device.index() < devices.deviceCount(), "there is no device {}", device.str());
-  return device.has_index() ? device : devices.getDevice();
+  return carrier.decode(upload(carrier.encode(value), place));
 }
 
 bool needs_host(Placement placement, size_t index, ElementType type) {
@@ -136,33 +106,6 @@ Kernel with_placement(Kernel kernel, const Node& node, Placement placement, at::
                       const std::vector<Value>& constants) {
   const Positions host_inputs = kernel.host_inputs();
   return Kernel(Placed(std::move(kernel), node, placement, device, constants)).reading_on_host(host_inputs);
-}
-
-DeferredChecks::DeferredChecks() : outer_(std::exchange(current_checks, this)) {}
-DeferredChecks::~DeferredChecks() { current_checks = outer_; }
-
-void DeferredChecks::add(const Tensor& failed, std::string message) {
-  const auto [entry, is_new] = positions_.emplace(std::move(message), flags_.size());
-  if (is_new) {
-    flags_.push_back(failed.any());
-  } else {
-    flags_[entry->second].logical_or_(failed.any());
-  }
-}
-
-void DeferredChecks::settle() const {
-  if (flags_.empty()) return;
-  const Ints flags = to_ints(at::stack(flags_));
-  const auto first = static_cast<size_t>(std::ranges::find(flags, 1) - flags.begin());
-  for (const auto& [message, position] : positions_) require(position != first, "{}", message);
-}
-
-void fail_later_if(const Tensor& failed, std::string_view cause) {
-  if (current_checks && current_node) {
-    current_checks->add(failed, text("{}: {}", *current_node, cause));
-  } else {
-    require(!failed.any().item<bool>(), "{}", cause);
-  }
 }
 
 }  // namespace rushlight

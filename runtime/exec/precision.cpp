@@ -18,6 +18,11 @@ Value rounded_to_half(const Value& value, bool saturate) {
   return x.to(at::kHalf).to(at::kFloat);
 }
 
+bool is_tf32_allowed() {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
+}
+
 // cuBLAS can be given TF32 only for the whole process. The last run that asked for it takes it back.
 void count_tf32_runs(int change) {
   static std::mutex mutex;
@@ -69,6 +74,11 @@ Tf32Choice::Tf32Choice(bool allowed) {
   if (allowed) {
     count_tf32_runs(1);
   } else {
+    // cuBLASLt does not look at the guard.
+    at::Context& settings = at::globalContext();
+    require(settings.blasPreferredBackend() != at::BlasBackend::Cublaslt || !is_tf32_allowed(),
+            "this process prefers cuBLASLt and allows TF32, which would lower the precision; change either, or ask for "
+            "precision tf32");
     forbidden_.emplace();
   }
 }

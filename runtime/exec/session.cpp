@@ -10,8 +10,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "runtime/exec/placement.h"
 #include "runtime/exec/precision.h"
+#include "runtime/exec/replay.h"
+#include "runtime/exec/streams.h"
 #include "runtime/exec/survey.h"
 #include "runtime/graph/prepare.h"
 #include "runtime/graph/rewrite_driver.h"
@@ -28,6 +29,11 @@ class ThreadSettings {
     if (!record_gradients) no_autograd_.emplace();
     if (!target.device.is_cpu()) {
       current_device_.reset_device(target.device);
+      // A recording that is not ours would replay copies from memory that is gone, and skip every check.
+      const Accelerator* accelerator = accelerator_of(target.device);
+      require(!accelerator || !accelerator->is_recording(target.device),
+              "the current stream is capturing a CUDA graph, which cannot hold a session's run; the session can make "
+              "its own");
       tf32_.emplace(target.precision == Precision::kTF32);
     }
     if (threads == 0 || threads == at::get_num_threads()) return;
@@ -53,7 +59,8 @@ Plan compile(Graph graph, const Target& target) {
   if (fast) optimize(graph, target);
   Plan plan(std::move(graph), target, fast);
   release_idle_memory();
-  synchronize(target.device);  // A run may use another stream than the weights came by.
+  // A run may use another stream than the weights came by.
+  if (!target.device.is_cpu()) current_stream(target.device).synchronize();
   return plan;
 }
 
@@ -110,8 +117,12 @@ struct Session::State {
   mutable Graph overridable_graph;
   mutable std::once_flag overridable_compiled;
   mutable std::optional<Plan> overridable_plan;
+  std::optional<Replays> replays;
 
   ~State() {
+    // Another stream than the one that the weights came by may still be reading them.
+    wait_quietly([&] { synchronize(target.device); });
+    replays.reset();
     plan.reset();
     overridable_plan.reset();
     release_idle_memory();
@@ -134,6 +145,10 @@ struct Session::State {
       overridable_graph.inputs.insert(overridable_graph.inputs.end(), optional_inputs.begin(), optional_inputs.end());
     }
     plan = compile(std::move(graph), target);
+    if (options.cuda_graphs && target.plan == PlanKind::kFast) {
+      if (const Accelerator* accelerator = accelerator_of(target.device))
+        replays.emplace(*plan, *accelerator, target.device);
+    }
   }
 
   void split_inputs(Graph& graph) {
@@ -150,6 +165,15 @@ struct Session::State {
   const Plan& plan_for(bool overrides) const {
     if (overrides) std::call_once(overridable_compiled, [&] { overridable_plan = compile(overridable_graph, target); });
     return *(overrides ? overridable_plan : plan);
+  }
+
+  std::vector<Value> run(std::vector<Value> arguments, bool overrides, Context& context) const {
+    if (context.device.is_cpu()) return plan_for(overrides).run(std::move(arguments), context);
+    std::optional<DeviceResults> results;
+    if (replays && !overrides && !context.observer) results = replays->run(arguments, context);
+    if (!results) results = run_on_device(plan_for(overrides), std::move(arguments), context);
+    results->checks.settle();
+    return std::move(results->values);
   }
 };
 
@@ -217,12 +241,7 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
   context.observer = options.observer;
   context.stop = options.stop;
   try {
-    const auto checks = context.device.is_cpu() ? nullptr : std::make_unique<DeferredChecks>();
-    std::vector<Value> results = state.plan_for(overrides).run(std::move(arguments), context);
-    if (checks) {
-      for (Value& result : results) result = move_to(context.device, result);
-      checks->settle();
-    }
+    std::vector<Value> results = state.run(std::move(arguments), overrides, context);
     std::ranges::for_each(results, make_private);
     return results;
   } catch (const std::exception& error) {

@@ -14,6 +14,9 @@ inline constexpr int64_t kLargestHostTensor = 64;
 bool device_holds(ElementType type);
 /// The value on `device`, as far as that can hold it. What is there already is not copied.
 Value move_to(at::Device device, const Value& value);
+/// As `tensor.to(options)`, but a copy from the host joins the device's queue instead of waiting for it to empty.
+/// The caller may change or free `tensor` at once.
+Tensor upload(const Tensor& tensor, const at::TensorOptions& options);
 /// Waits until the device has done all the work that it was given.
 void synchronize(at::Device device);
 
