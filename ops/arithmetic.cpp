@@ -7,6 +7,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 #include "rushlight/memory.h"
 
 namespace rushlight::ops {
@@ -33,12 +34,12 @@ Kernel variadic(Binary function) {
   };
 }
 
-// Integer arithmetic that ATen lacks for unsigned types, or traps on. The result has A's type, and wraps.
+// Integer arithmetic on the host that ATen lacks for unsigned types, or traps on. The result has A's type, and wraps.
 template <class Function>
 Tensor on_integers(const Tensor& a, const Tensor& b, const Function& function) {
   const auto shape = at::infer_size_dimvector(a.sizes(), b.sizes());
   const auto widen = [&](const Tensor& x) {
-    const Tensor wide = convert(x, at::kLong).cpu();
+    const Tensor wide = convert(x, at::kLong);
     return (wide.sizes() == shape ? wide : wide.expand(shape)).contiguous();
   };
   const Tensor left = widen(a);
@@ -50,7 +51,7 @@ Tensor on_integers(const Tensor& a, const Tensor& b, const Function& function) {
                    static_cast<T*>(result.data_ptr()), function);
   };
   is_unsigned(a.scalar_type()) ? apply(uint64_t{}) : apply(int64_t{});
-  return convert(result, a.scalar_type()).to(a.device());
+  return convert(result, a.scalar_type());
 }
 
 template <class T>
@@ -58,8 +59,18 @@ bool is_minus_one(T value) {
   return std::cmp_equal(value, -1);
 }
 
+// What a device can divide by without a fault: 1 stands in for 0, which fails the run, and for -1, which may overflow.
+Tensor safe_divisor(const Tensor& a, const Tensor& b) {
+  if (a.numel() > 0) fail_later_if(b == 0, "integer division by zero");
+  return b.masked_fill(b.is_signed() ? (b == 0) | (b == -1) : b == 0, 1);
+}
+
 Tensor divide(const Tensor& a, const Tensor& b) {
   if (!is_integer(a.scalar_type())) return a / b;
+  if (!a.is_cpu()) {
+    const Tensor quotient = at::div(a, safe_divisor(a, b), "trunc");
+    return b.is_signed() ? at::where(b == -1, -quotient, quotient) : quotient;
+  }
   return on_integers(a, b, []<class T>(T x, T y) {
     require(y != 0, "integer division by zero");
     return is_minus_one(y) ? static_cast<T>(0 - static_cast<uint64_t>(x)) : x / y;
@@ -74,6 +85,7 @@ Kernel mod(const Node& node) {
       const Tensor y = b.to(at::kDouble);
       return (sign_of_dividend ? at::fmod(x, y) : at::remainder(x, y)).to(a.scalar_type());
     }
+    if (!a.is_cpu()) return sign_of_dividend ? a.fmod(safe_divisor(a, b)) : a.remainder(safe_divisor(a, b));
     return on_integers(a, b, [&]<class T>(T x, T y) {
       require(y != 0, "integer division by zero");
       const T rest = is_minus_one(y) ? 0 : x % y;
@@ -95,6 +107,12 @@ int64_t integer_power(int64_t base, int64_t exponent) {
   return static_cast<int64_t>(result);
 }
 
+// `applies` is a flag on the device: where it is false, the result is not used, and so nothing fails.
+Tensor integer_power_on_device(const Tensor& base, const Tensor& exponent, const Tensor& applies) {
+  fail_later_if((base == 0) & (exponent < 0) & applies, "integer division by zero");
+  return at::pow(base.to(at::kLong), exponent.to(at::kLong)).to(base.scalar_type());
+}
+
 // The result has the base's type, whatever the exponent's is.
 Tensor power(const Tensor& base, const Tensor& exponent) {
   const at::ScalarType dtype = base.scalar_type();
@@ -104,14 +122,17 @@ Tensor power(const Tensor& base, const Tensor& exponent) {
     return squares ? base * base : at::pow(base, exponent);
   }
   const Tensor wide_exponent = exponent.to(at::kDouble);
-  if (is_integer(dtype) && (is_integer(exponent.scalar_type()) || (wide_exponent.frac() == 0).all().item<bool>())) {
-    return on_integers(base, exponent, integer_power);
-  }
-  return convert(at::pow(base.to(at::kDouble), wide_exponent), dtype);
+  const auto real_power = [&] { return convert(at::pow(base.to(at::kDouble), wide_exponent), dtype); };
+  if (!is_integer(dtype)) return real_power();
+  if (base.is_cpu() && is_integer(exponent.scalar_type())) return on_integers(base, exponent, integer_power);
+  const Tensor is_whole = (wide_exponent.frac() == 0).all();
+  if (base.is_cpu()) return is_whole.item<bool>() ? on_integers(base, exponent, integer_power) : real_power();
+  return at::where(is_whole, integer_power_on_device(base, exponent, is_whole), real_power());
 }
 
 Kernel bit_shift(const Node& node) {
   return [left = node.choice("direction", {"LEFT", "RIGHT"}) == 0](const Tensor& x, const Tensor& amount) {
+    if (!x.is_cpu()) return left ? x.bitwise_left_shift(amount) : x.bitwise_right_shift(amount);
     return on_integers(x, amount, [&](uint64_t bits, uint64_t count) -> uint64_t {
       if (count >= 64) return 0;
       return left ? bits << count : bits >> count;

@@ -30,18 +30,22 @@ Ints axis_range(int64_t first, int64_t last) {
 Tensor wrap_indices(const Tensor& indices, int64_t size) {
   require(is_integer(indices.scalar_type()), "indices must be integers, not {}", name_of(indices.scalar_type()));
   const Tensor wide = convert(indices, at::kLong).contiguous();
-  if (!wide.is_cpu()) {
-    // A device that meets a bad index is lost to the process, so it is given a good one meanwhile.
-    require(size > 0 || wide.numel() == 0, "an index is out of range for an axis of size 0");
-    fail_later_if(wide.clamp(-size, size - 1) != wide, "an index is out of range");
-    return wide.remainder(std::max<int64_t>(size, 1));
-  }
+  if (!wide.is_cpu())
+    return clamp_or_fail(wide, -size, size - 1, "an index is out of range").remainder_(std::max<int64_t>(size, 1));
   bool any_negative = false;
   for (const int64_t index : std::span(wide.const_data_ptr<int64_t>(), static_cast<size_t>(wide.numel()))) {
     require(index >= -size && index < size, "index {} is out of range for an axis of size {}", index, size);
     any_negative |= index < 0;
   }
   return any_negative ? at::where(wide < 0, wide + size, wide) : wide;
+}
+
+Tensor clamp_or_fail(const Tensor& indices, int64_t lowest, int64_t highest, std::string_view cause) {
+  if (indices.numel() == 0) return indices.clone();
+  require(lowest <= highest, "{}", cause);
+  Tensor clamped = indices.clamp(lowest, highest);
+  fail_later_if(clamped != indices, cause);
+  return clamped;
 }
 
 Tensor along_axis(const Tensor& vector, int64_t axis, int64_t rank) {
@@ -79,7 +83,7 @@ Value concatenate(std::span<const Value> values, int64_t axis, bool new_axis) {
   Tensors parts;
   for (const Value& value : values) parts.push_back(carrier.encode(value));
   if (const auto on_device = std::ranges::find_if_not(parts, &Tensor::is_cpu); on_device != parts.end()) {
-    for (const at::Device device = on_device->device(); Tensor& part : parts) part = part.to(device);
+    for (const at::Device device = on_device->device(); Tensor& part : parts) part = upload(part, device);
   }
   axis = normalize_axis(axis, parts[0].dim() + (new_axis ? 1 : 0));
   return carrier.decode(new_axis ? at::stack(parts, axis) : at::cat(parts, axis));

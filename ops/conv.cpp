@@ -1,6 +1,7 @@
 #include "ops/conv.h"
 
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -76,7 +77,7 @@ Kernel col2im(const Node& node) {
             "blocks of strings cannot overlap");
     const int64_t channels = columns.size(1) / taps;
     const Tensor sums = at::zeros({columns.size(0), channels, pixels + 1}, columns.options())
-                            .index_add(2, at::where(inside, target, pixels).flatten().to(columns.device()),
+                            .index_add(2, upload(at::where(inside, target, pixels).flatten(), columns.device()),
                                        columns.reshape({columns.size(0), channels, target.numel()}));
     return carrier.decode(sums.narrow(2, 0, pixels).reshape(image_shape(columns.size(0), channels, image)));
   };

@@ -4,6 +4,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -60,7 +61,7 @@ Kernel non_max_suppression(const Node& node) {
         selected.insert(selected.end(), {batch, row % scores.size(1), i});
       }
     }
-    return int_tensor(selected).view({std::ssize(selected) / 3, 3}).to(boxes.device());
+    return int_tensor(selected).view({std::ssize(selected) / 3, 3});
   };
 }
 
@@ -88,8 +89,8 @@ struct BinTaps {
   }
 
   Tensor weigh(const Tensor& x, int64_t axis) const {
-    return x.index_select(axis, int_tensor(sources).to(x.device())) *
-           along_axis(double_tensor(weights).to(x.options()), axis, x.dim());
+    return x.index_select(axis, upload(int_tensor(sources), x.device())) *
+           along_axis(upload(double_tensor(weights), x.options()), axis, x.dim());
   }
 };
 

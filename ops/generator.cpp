@@ -35,7 +35,7 @@ Kernel constant_of_shape(const Node& node) {
   return [fill](const Ints& shape, Context& context) {
     const at::Device place = place_for(shape, fill.element_type(), context.device);
     return carried(Carry::kBits, fill,
-                   [&](const Tensor& x) { return x.to(place).reshape({}).expand(shape).contiguous(); });
+                   [&](const Tensor& x) { return upload(x, place).reshape({}).expand(shape).contiguous(); });
   };
 }
 

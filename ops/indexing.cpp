@@ -3,6 +3,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 #include "rushlight/files.h"
 
 namespace rushlight::ops {
@@ -50,7 +51,7 @@ Kernel gather(const Node& node) {
     shape.insert(shape.erase(shape.begin() + position), indices.sizes().begin(), indices.sizes().end());
     if (const Tensor rows = position == 0 ? read_rows_from_file(x, wrapped) : Tensor{}; rows.defined())
       return rows.view(shape);
-    return x.index_select(position, wrapped.view({-1}).to(x.device())).reshape(shape);
+    return x.index_select(position, upload(wrapped.view({-1}), x.device())).reshape(shape);
   };
 }
 
@@ -143,6 +144,7 @@ Kernel tensor_scatter(const Node& node) {
         along_axis(at::arange(update.size(position), cache.options().dtype(at::kLong)), position, cache.dim());
     if (offsets) index = index + along_axis(*offsets, 0, cache.dim());
     if (circular) index = index.remainder(std::max<int64_t>(cache.size(position), 1));
+    index = clamp_or_fail(index, 0, cache.size(position) - 1, "the update does not fit in the cache");
     return cache.scatter(position, index.expand_as(update), update);
   };
 }
@@ -157,7 +159,7 @@ Kernel reverse_sequence(const Node& node) {
             "sequence_lens needs one length for each batch item");
     for (const int64_t length : lengths)
       require(length >= 0 && length <= x.size(time_axis), "length {} is out of range", length);
-    const Tensor ends = along_axis(int_tensor(lengths).to(x.device()), batch_axis, x.dim());
+    const Tensor ends = along_axis(upload(int_tensor(lengths), x.device()), batch_axis, x.dim());
     const Tensor time = along_axis(at::arange(x.size(time_axis), ends.options()), time_axis, x.dim());
     return x.gather(time_axis, at::where(time < ends, ends - 1 - time, time).expand_as(x));
   };

@@ -36,6 +36,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   return at::matmul(a, b);
 }
 
+Tensor affine_map(const Tensor& x, const Tensor& weights, const Tensor& bias) {
+  return x.is_cpu() ? at::linear(x, weights.t(), bias) : at::matmul(x, weights).add_(bias);
+}
+
 Kernel gemm(const Node& node) {
   return [alpha = node.attr("alpha", 1.0F), beta = node.attr("beta", 1.0F), transpose_a = node.flag("transA"),
           transpose_b = node.flag("transB")](const Tensor& a, const Tensor& b, const OptionalTensor& c) {

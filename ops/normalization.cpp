@@ -1,6 +1,7 @@
 #include "ops/normalization.h"
 
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -129,7 +130,7 @@ Kernel mean_variance_normalization(const Node& node) {
 // Retired.
 Kernel image_scaler(const Node& node) {
   return [scale = node.attr("scale", 1.0F), bias = double_tensor(node.attr<Floats>("bias", {}))](const Tensor& x) {
-    return bias.numel() == 0 ? x * scale : x * scale + per_channel(bias.to(x.device()), x);
+    return bias.numel() == 0 ? x * scale : x * scale + per_channel(upload(bias, x.device()), x);
   };
 }
 

@@ -3,6 +3,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -66,7 +67,7 @@ Ints amounts_for_all_axes(const Ints& amounts, const std::optional<Ints>& axes, 
 Kernel pad_1(const Node& node) {
   return [amounts = node.attr<Ints>(node.opset == 1 ? "paddings" : "pads"), mode = mode_of(node),
           fill = at::scalar_tensor(node.attr<float>("value"))](const Tensor& x) {
-    return pad(x, amounts_for_all_axes(amounts, {}, x.dim()), mode, fill);
+    return pad(x, amounts_for_all_axes(amounts, {}, x.dim()), mode, upload(fill, x.device()));
   };
 }
 

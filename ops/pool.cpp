@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -60,7 +61,7 @@ Tensor max_indices(const Tensor& x, const Geometry& g, bool column_major) {
     const Tensor taps = g.taps(i);
     const Tensor inside = (taps >= 0) & (taps < g.input[i]);
     const Tensor first = taps.gather(1, inside.to(at::kByte).argmax(1, true)).clamp(0, g.input[i] - 1);
-    const Tensor sources = at::where(inside, taps, first).flatten().to(x.device());
+    const Tensor sources = upload(at::where(inside, taps, first).flatten(), x.device());
     const auto windows = [&](const Tensor& t) { return t.index_select(axis, sources).unflatten(axis, taps.sizes()); };
     const auto [values, winners] = windows(best).max(axis + 1, true);
     best = values.squeeze(axis + 1);
@@ -136,7 +137,7 @@ Tensor average_pool(const Tensor& x, const Geometry& g, bool count_pads) {
     const Tensor counted = count_pads ? taps < g.input[i] + g.pads_end[i] : (taps >= 0) & (taps < g.input[i]);
     counts = counts.unsqueeze(-1) * counted.sum(1);
   }
-  return window_sums(x, g) / counts.to(x.options());
+  return window_sums(x, g) / upload(counts, x.options());
 }
 
 Tensor global_average_pool(const Tensor& x) { return x.mean(spatial_axes(x), true); }

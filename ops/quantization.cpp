@@ -58,12 +58,14 @@ Tensor qlinear_matmul(const Tensor& a, const Tensor& a_scale, const Tensor& a_ze
   return quantize(centred_product(a, b, a_zero, b_zero) * factor, by_row(y_zero), y_zero.scalar_type());
 }
 
-// Centring before the convolution makes its padding stand for a real zero.
+// Centring before the convolution makes its padding stand for a real zero. The sums are rounded because cuDNN may
+// compute them by a transform, which leaves them a little beside the whole numbers.
 Tensor centred_convolution(const Convolution& convolution, const Tensor& x, const Tensor& w,
                            const OptionalTensor& x_zero, const OptionalTensor& w_zero, const OptionalTensor& bias) {
   return convolution(centre(x, x_zero ? spread_parameter(*x_zero, x, 1) : Tensor{}, at::kDouble),
                      centre(w, w_zero ? spread_parameter(*w_zero, w, 0) : Tensor{}, at::kDouble),
-                     bias ? OptionalTensor(bias->to(at::kDouble)) : std::nullopt);
+                     bias ? OptionalTensor(bias->to(at::kDouble)) : std::nullopt)
+      .round_();
 }
 
 Kernel conv_integer(const Node& node) {
@@ -81,6 +83,20 @@ Kernel qlinear_conv(const Node& node) {
     const Tensor factor = spread_parameter(w_scale.to(at::kDouble), sums, 1) * x_scale / y_scale;
     return quantize(sums * factor, spread_parameter(y_zero, sums, 1), y_zero.scalar_type());
   };
+}
+
+// `dynamic_parameters` of a float tensor's extremes, as tensors beside it.
+std::pair<Tensor, Tensor> dynamic_parameters_of(const Tensor& x) {
+  if (x.is_cpu() || x.numel() == 0) {
+    const auto [scale, zero_point] =
+        x.numel() == 0 ? dynamic_parameters(0, 0) : dynamic_parameters(x.min().item<float>(), x.max().item<float>());
+    return {at::scalar_tensor(scale, x.options()), at::scalar_tensor(zero_point, x.options().dtype(at::kByte))};
+  }
+  const Tensor low = x.min().clamp_max(0);
+  const Tensor high = x.max().clamp_min(0);
+  // The divisor is a tensor because CUDA would multiply by the reciprocal of a number, which rounds differently.
+  const Tensor scale = ((high - low) / at::full_like(low, UINT8_MAX)).masked_fill(high == low, 1);
+  return {scale, (-low / scale).clamp(0, UINT8_MAX).round().nan_to_num(0).to(at::kByte)};
 }
 
 }  // namespace
@@ -126,12 +142,8 @@ std::pair<float, uint8_t> dynamic_parameters(float low, float high) {
 
 std::tuple<Tensor, Tensor, Tensor> dynamic_quantize(const Tensor& x) {
   const Tensor real = x.to(at::kFloat);
-  const auto [scale, zero_point] = x.numel() == 0
-                                       ? dynamic_parameters(0, 0)
-                                       : dynamic_parameters(real.min().item<float>(), real.max().item<float>());
-  const Tensor scale_tensor = at::scalar_tensor(scale, real.options());
-  const Tensor zero_tensor = at::scalar_tensor(zero_point, x.options().dtype(at::kByte));
-  return {quantize(real / scale_tensor.expand_as(real), zero_tensor, at::kByte), scale_tensor, zero_tensor};
+  const auto [scale, zero_point] = dynamic_parameters_of(real);
+  return {quantize(real / scale.expand_as(real), zero_point, at::kByte), scale, zero_point};
 }
 
 // Sums of products of 8-bit integers are exact in double, up to 2^37 terms.

@@ -3,6 +3,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -14,10 +15,10 @@ class Stream {
   explicit Stream(const Node& node) : Stream(node.optional_attr<float>("seed")) {}
 
   Tensor uniform(at::IntArrayRef shape, Context& context) const {
-    return at::rand(shape, generator(context), at::kDouble).to(context.device);
+    return upload(at::rand(shape, generator(context), at::kDouble), context.device);
   }
   Tensor normal(at::IntArrayRef shape, Context& context) const {
-    return at::randn(shape, generator(context), at::kDouble).to(context.device);
+    return upload(at::randn(shape, generator(context), at::kDouble), context.device);
   }
 
  private:

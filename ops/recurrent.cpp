@@ -4,6 +4,8 @@
 
 #include "ops/activation.h"
 #include "ops/families.h"
+#include "ops/linear_algebra.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -97,7 +99,7 @@ class Recurrent {
                                 std::span(activations_).subspan(i * each, each)};
       State state{first.hidden[d], first.cell[d]};
       outputs.push_back(
-          unroll(at::linear(rounded(x), w[d], biases[0][d]), direction, reversed_[i], ends, state, context));
+          unroll(affine_map(rounded(x), w[d].t(), biases[0][d]), direction, reversed_[i], ends, state, context));
       hiddens.push_back(state.hidden);
       cells.push_back(state.cell);
     }
@@ -115,7 +117,7 @@ class Recurrent {
     for (const int64_t length : lengths)
       require(length >= 0 && length <= x.size(0), "length {} is out of range", length);
     if (std::ranges::count(lengths, x.size(0)) == x.size(1)) return {};
-    return int_tensor(lengths).to(x.device()).unsqueeze(1);
+    return upload(int_tensor(lengths), x.device()).unsqueeze(1);
   }
 
   Tensor unroll(const Tensor& projected, const Direction& direction, bool reversed, const Tensor& ends, State& state,
@@ -143,7 +145,7 @@ class Recurrent {
 
   State step(const Tensor& x, const Direction& direction, const State& state) const {
     if (cell_ == Cell::kGru) return {gru_step(x, direction, state.hidden), state.cell};
-    const Tensor gates = x + at::addmm(direction.recurrent_bias, rounded(state.hidden), direction.recurrence);
+    const Tensor gates = x + affine_map(rounded(state.hidden), direction.recurrence, direction.recurrent_bias);
     return cell_ == Cell::kRnn ? State{activate(direction.activations[0], gates), state.cell}
                                : lstm_step(gates, direction, state.cell);
   }
@@ -152,8 +154,8 @@ class Recurrent {
   Tensor gru_step(const Tensor& x, const Direction& direction, const Tensor& hidden) const {
     const int64_t size = hidden.size(1);
     const auto recur = [&](const Tensor& from, int64_t first, int64_t count) {
-      return at::addmm(direction.recurrent_bias.narrow(0, first, count), from,
-                       direction.recurrence.narrow(1, first, count));
+      return affine_map(from, direction.recurrence.narrow(1, first, count),
+                        direction.recurrent_bias.narrow(0, first, count));
     };
     const Tensor gates = activate(direction.activations[0], x.narrow(1, 0, 2 * size) + recur(hidden, 0, 2 * size));
     const Tensor update = gates.narrow(1, 0, size);

@@ -7,6 +7,7 @@
 #include "ops/families.h"
 #include "ops/fast/resample.h"
 #include "ops/interpolation.h"
+#include "rushlight/device.h"
 #include "rushlight/plan.h"
 #include "rushlight/shape_cache.h"
 
@@ -38,9 +39,9 @@ struct Axis {
 };
 
 Tensor resample(const Tensor& x, int64_t axis, const Taps& taps) {
-  const Tensor sources = taps.sources.to(x.device());
+  const Tensor sources = upload(taps.sources, x.device());
   if (!taps.weights.defined()) return x.index_select(axis, sources[0]);
-  const Tensor weights = taps.weights.to(x.options());
+  const Tensor weights = upload(taps.weights, x.options());
   Tensor y;
   for (int64_t tap = 0; tap < sources.size(0); ++tap) {
     const Tensor values = x.index_select(axis, sources[tap]);
@@ -201,7 +202,7 @@ struct Resizer {
         y = (is_fast && fast::can_resample(y) ? fast::resample : resample)(y, axis.index, taps_of(axis));
         if (coordinates != Coordinates::kCrop) continue;
         const Tensor at = positions(axis);
-        const Tensor beyond = along_axis((at < 0) | (at > axis.input - 1), axis.index, y.dim()).to(y.device());
+        const Tensor beyond = along_axis(upload((at < 0) | (at > axis.input - 1), y.device()), axis.index, y.dim());
         outside = outside.defined() ? outside | beyond : beyond;
       }
       return y;
@@ -210,7 +211,7 @@ struct Resizer {
     if (!outside.defined()) return y;
     const std::array values{y, cast(at::scalar_tensor(extrapolation), x.element_type())};
     const Carrier carrier(Carry::kBits, values);
-    return carrier.decode(at::where(outside, carrier.encode(values[1]), carrier.encode(y)));
+    return carrier.decode(at::where(outside, upload(carrier.encode(values[1]), outside.device()), carrier.encode(y)));
   }
 };
 

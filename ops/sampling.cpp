@@ -2,6 +2,7 @@
 #include "ops/conv.h"
 #include "ops/families.h"
 #include "ops/interpolation.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -118,7 +119,7 @@ Kernel deform_conv(const Node& node) {
       Ints shape(grid.size(), 1);
       shape[i] = g.kernel[i];
       shape[g.axes() + i] = g.output[i];
-      const Tensor regular = g.taps(i).t().reshape(shape).expand(grid).reshape({taps, pixels}).to(x.options());
+      const Tensor regular = upload(g.taps(i).t().reshape(shape).expand(grid).reshape({taps, pixels}), x.options());
       positions.push_back((regular + shifts.select(2, static_cast<int64_t>(i))).flatten(1));
     }
     Tensor columns =

@@ -4,6 +4,7 @@
 
 #include "ops/common.h"
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -77,7 +78,7 @@ Kernel unique(const Node& node) {
       firsts.push_back(group.front());
       counts.push_back(std::ssize(group));
     }
-    const auto beside_input = [&](const Ints& values) { return int_tensor(values).to(x.device()); };
+    const auto beside_input = [&](const Ints& values) { return upload(int_tensor(values), x.device()); };
     return std::tuple(source.index_select(position, beside_input(firsts)), beside_input(firsts), beside_input(inverse),
                       beside_input(counts));
   };

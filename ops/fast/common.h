@@ -22,7 +22,6 @@ void add_attention(Registry& ops);
 void add_blockwise(Registry& ops);
 void add_channel_affine(Registry& ops);
 void add_conv(Registry& ops);
-void add_device_fusions(Registry& ops);
 void add_epilogues(Registry& ops);
 void add_linear(Registry& ops);
 void add_normalization(Registry& ops);

@@ -1,61 +1,34 @@
 // What the fast plan fuses on an accelerator, where the kernels are libtorch's.
 #include "ops/fast/device.h"
 
-#include <cmath>
-
 namespace rushlight::ops::fast {
-namespace {
 
-bool is_accelerator(const Target& target) { return !target.device.is_cpu() && keeps_types(target); }
-
-// MatMul with a constant matrix, then Add of a constant row.
-std::optional<Patch> fuse_bias(const Node& node, const GraphView& graph) {
-  for (const size_t side : {0, 1}) {
-    const Node* product = graph.sole_producer(node.inputs[side], "MatMul");
-    const Tensor* weights = product ? float_constant(graph, product->inputs[1]) : nullptr;
-    const Tensor* bias = float_constant(graph, node.inputs[1 - side]);
-    if (node.opset < 7 || !weights || !bias || weights->dim() != 2 || bias->sizes() != weights->sizes().slice(1))
-      continue;
-    return Patch::replace_with(
-        fused_node("Addmm", node, {product->inputs[0], product->inputs[1], node.inputs[1 - side]}));
-  }
-  return std::nullopt;
-}
-
-Tensor addmm(const Tensor& x, const Tensor& weights, const Tensor& bias) {
-  require(x.dim() > 0 && x.size(-1) == weights.size(0), "A must have {} columns", weights.size(0));
-  at::DimVector shape(x.sizes());
-  shape.back() = weights.size(1);
-  return at::addmm(bias, flatten_at(x, x.dim() - 1), weights).view(shape);
-}
-
-}  // namespace
-
+// libtorch's fused attention is not used. It overflows a mask of float's lowest number to -infinity, gives zeros
+// where Softmax gives NaN, and is chosen by settings of the process.
 Tensor device_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& bias, float scale,
                         bool nan_to_zero) {
-  const auto like_query = [&](const Tensor& matrices) {
-    at::DimVector shape(query.sizes());
-    std::ranges::copy(matrices.sizes().slice(shape.size() - 2), shape.end() - 2);
-    return matrices.expand(shape);
-  };
-  at::DimVector scores(query.sizes());
-  scores.back() = keys.size(-1);
-  const Tensor y = at::scaled_dot_product_attention(query, like_query(keys.mT()), like_query(values),
-                                                    bias.defined() ? OptionalTensor(bias.expand(scores)) : std::nullopt,
-                                                    0, false, scale);
-  // Where no score of a row is finite, Softmax gives NaN and the fused kernel may give zeros.
-  Tensor usable_keys = keys.isfinite().all(-2, true);
-  if (bias.defined()) usable_keys = usable_keys & bias.isfinite();
-  const Tensor is_dead = ~(usable_keys.any(-1, true) & query.isfinite().all(-1, true));
-  if (!nan_to_zero) return y.masked_fill(is_dead, NAN);
-  // Weights of zero still give NaN against a value that is not finite.
-  const Tensor by_zero_weights = (values * 0).sum(-2, true);
-  return at::where(is_dead | y.isnan(), by_zero_weights, y);
-}
-
-void add_device_fusions(Registry& ops) {
-  add_fused(ops, "Addmm", addmm);
-  add_rule_for(is_accelerator, ops, {"fuse_bias", Stage::kLower, {"Add"}, fuse_bias});
+  constexpr int64_t kScoresAtOnce = int64_t{1} << 26;  // 256 MB, which bounds the memory that a long sequence takes.
+  const int64_t length = query.size(-2);
+  const int64_t matrices = query.numel() / length / query.size(-1);
+  const int64_t block = std::max<int64_t>(kScoresAtOnce / (matrices * keys.size(-1)), 1);
+  at::DimVector shape(query.sizes());
+  shape.back() = values.size(-1);
+  // Heads lie side by side in memory, so that merging them afterwards moves nothing.
+  const Tensor y = shape.size() == 4
+                       ? at::empty({shape[0], length, shape[1], shape[3]}, query.options()).transpose(1, 2)
+                       : at::empty(shape, query.options());
+  for (int64_t first = 0; first < length; first += block) {
+    const auto rows = [&](const Tensor& x) {
+      return x.dim() < 2 || x.size(-2) == 1 ? x : x.slice(-2, first, first + block);
+    };
+    Tensor scores = at::matmul(rows(query), keys);
+    scores = bias.defined() ? at::add(rows(bias), scores, scale) : scores.mul_(scale);
+    scores = scores.softmax(-1);
+    if (nan_to_zero) scores.nan_to_num_(0);
+    Tensor result = rows(y);
+    at::matmul_out(result, scores, values);
+  }
+  return y;
 }
 
 }  // namespace rushlight::ops::fast

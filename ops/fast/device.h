@@ -4,7 +4,7 @@
 
 namespace rushlight::ops::fast {
 
-/// softmax(query * keys * scale + bias) * values by libtorch's fused kernel, with NaN where those operators give it.
+/// softmax(query * keys * scale + bias) * values on an accelerator, with NaN where those operators give it.
 Tensor device_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& bias, float scale,
                         bool nan_to_zero);
 

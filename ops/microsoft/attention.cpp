@@ -164,17 +164,21 @@ Kernel rotary_embedding(const Node& node) {
 }
 
 // Each sequence's new keys go after its own past ones, in a cache that may be longer than both.
-Tensor extended_cache(const OptionalTensor& past, const Tensor& added, const Ints& starts, int64_t total) {
-  const int64_t length = std::max(total, past ? past->size(2) : 0);
-  const auto is_appended = [&](int64_t start) {
-    return start == (past ? past->size(2) : 0) && start + added.size(2) == length;
-  };
-  if (std::ranges::all_of(starts, is_appended)) return after(past, added);
+Tensor extended_cache(const OptionalTensor& past, const Tensor& added, const Tensor& starts, int64_t length) {
+  const int64_t kept = past ? past->size(2) : 0;
+  if (!added.is_cpu()) {
+    const Tensor first = starts.view({-1, 1, 1, 1});
+    const Tensor is_unused = positions(length, added).unsqueeze(1) >= first;
+    Tensor cache = past ? pad_constant(*past, {0, 0, length - kept, 0}).masked_fill(is_unused, 0)
+                        : at::zeros({added.size(0), added.size(1), length, added.size(3)}, added.options());
+    return cache.scatter_(2, (first + positions(added.size(2), added).unsqueeze(1)).expand_as(added), added);
+  }
+  const Ints firsts = to_ints(starts);
+  if (kept + added.size(2) == length && std::ranges::count(firsts, kept) == std::ssize(firsts))
+    return after(past, added);
   Tensor cache = at::zeros({added.size(0), added.size(1), length, added.size(3)}, added.options());
   for (int64_t i = 0; i < added.size(0); ++i) {
-    const int64_t start = starts[static_cast<size_t>(i)];
-    require(start >= 0 && start <= (past ? past->size(2) : 0) && start + added.size(2) <= length,
-            "seqlens_k does not fit the cache");
+    const int64_t start = firsts[static_cast<size_t>(i)];
     if (past) cache[i].narrow(1, 0, start).copy_((*past)[i].narrow(1, 0, start));
     cache[i].narrow(1, start, added.size(2)).copy_(added[i]);
   }
@@ -197,19 +201,30 @@ Kernel group_query_attention(const Node& node, const Target& target) {
         k ? Tensors{split_heads(q, heads.count), split_heads(*k, key_heads), split_heads(*v, key_heads)}
           : split_heads(q, heads.count + 2 * key_heads).split_with_sizes({heads.count, key_heads, key_heads}, 1);
     const int64_t length = q.size(1);
-    Ints starts = to_ints(last_positions);
-    require(std::ssize(starts) == q.size(0) && parts[1].size(0) == q.size(0) && parts[2].size(0) == q.size(0),
+    require(last_positions.numel() == q.size(0) && parts[1].size(0) == q.size(0) && parts[2].size(0) == q.size(0),
             "key, value and seqlens_k need an entry for each batch item");
-    require(std::ranges::all_of(starts, [](int64_t last) { return last >= -1 && last < INT32_MAX; }),
-            "seqlens_k is out of range");
-    const Tensor ends = int_tensor(starts).to(q.device()).view({-1, 1, 1, 1}) + 1;
-    for (int64_t& start : starts) start = total == length ? 0 : start + 1 - length;
-    const Tensor own = int_tensor(starts).to(q.device()).unsqueeze(1) + positions(length, q);
+    const auto fits = [](const OptionalTensor& past, const Tensor& added) {
+      return !past || (past->dim() == 4 &&
+                       past->sizes() == at::IntArrayRef({added.size(0), added.size(1), past->size(2), added.size(3)}));
+    };
+    require(fits(past_key, parts[1]) && fits(past_value, parts[2]),
+            "the past must be [batch, kv_num_heads, length, head size]");
+    const int64_t kept = past_key ? past_key->size(2) : 0;
+    require(kept == (past_value ? past_value->size(2) : 0), "past_key and past_value must have one length");
+    const int64_t capacity = std::max(total, kept);
+    const Tensor ends = clamp_or_fail(convert(last_positions, at::kLong).reshape({-1, 1, 1, 1}), -1, INT32_MAX - 1,
+                                      "seqlens_k is out of range") +
+                        1;
+    const Tensor starts =
+        clamp_or_fail(total == length ? at::zeros_like(ends) : ends - length, 0,
+                      std::min(kept, capacity - parts[1].size(2)), "seqlens_k does not fit the cache");
+    require(parts[2].size(2) == parts[1].size(2), "key and value must have one length");
+    const Tensor own = starts.view({-1, 1}) + positions(length, q);
     for (size_t i = 0; rotates && i < 2; ++i)
       parts[i] = rotate_by_position(parts[i], *cos, *sin, ids ? *ids : own, interleaved);
 
-    const Tensor all_keys = extended_cache(past_key, parts[1], starts, total);
-    const Tensor all_values = extended_cache(past_value, parts[2], starts, total);
+    const Tensor all_keys = extended_cache(past_key, parts[1], starts, capacity);
+    const Tensor all_values = extended_cache(past_value, parts[2], starts, capacity);
     Tensor key = all_keys.narrow(2, 0, total);
     Tensor value = all_values.narrow(2, 0, total);
     const Tensor age = own.view({-1, 1, length, 1}) - positions(total, q);

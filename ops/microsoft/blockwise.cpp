@@ -5,6 +5,7 @@
 #include "ops/linear_algebra.h"
 #include "ops/microsoft/expansion.h"
 #include "ops/quantization.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -35,7 +36,7 @@ Kernel matmul_nbits(const Node& node) {
                : at::arange(matrix.depth, a.options().dtype(at::kLong)).floor_divide(matrix.block_size);
     const Tensor codes = unpack(matrix.codes(b), matrix.bits).narrow(1, 0, matrix.depth);
     const Tensor weights =
-        centre(codes, matrix.zero_points(zero_points).to(a.device()).index_select(1, block_of), a.scalar_type()) *
+        centre(codes, matrix.zero_points(zero_points, a.device()).index_select(1, block_of), a.scalar_type()) *
         matrix.scales(scales).index_select(1, block_of);
     const Tensor y = ops::matmul(a, weights.t());
     return bias ? y + *bias : y;
@@ -56,7 +57,7 @@ Kernel matmul_bnb4(const Node& node) {
        transposes = node.attr<int64_t>("transB", 1) != 0](const Tensor& a, const Tensor& b, const Tensor& magnitudes) {
         const Tensor codes =
             unpack(b.reshape({-1, 1}), 4).flip(1).flatten().narrow(0, 0, count);  // The high half comes first.
-        const Tensor values = levels.to(a.options()).take(codes.to(at::kLong));
+        const Tensor values = upload(levels, a.options()).take(codes.to(at::kLong));
         const Tensor weights = (values * spread_parameter(magnitudes, values, 0, block_size)).view(shape);
         return ops::matmul(a, transposes ? weights.t() : weights);
       };
@@ -119,8 +120,8 @@ Tensor BlockwiseMatrix::scales(const Tensor& given) const {
   return given.reshape({columns, blocks});
 }
 
-Tensor BlockwiseMatrix::zero_points(const OptionalTensor& given) const {
-  if (!given) return at::full({columns, blocks}, 1 << (bits - 1), at::kFloat);
+Tensor BlockwiseMatrix::zero_points(const OptionalTensor& given, at::Device device) const {
+  if (!given) return at::full({columns, blocks}, 1 << (bits - 1), at::device(device).dtype(at::kFloat));
   return scales(given->scalar_type() == at::kByte ? unpack(given->reshape({columns, -1}), bits).slice(1, 0, blocks)
                                                   : *given);
 }

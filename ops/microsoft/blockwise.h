@@ -18,7 +18,7 @@ struct BlockwiseMatrix {
   Tensor codes(const Tensor& packed) const;
   /// [columns, blocks] of each.
   Tensor scales(const Tensor& given) const;
-  Tensor zero_points(const OptionalTensor& given) const;
+  Tensor zero_points(const OptionalTensor& given, at::Device device = at::kCPU) const;
 };
 
 }  // namespace rushlight::ops::microsoft
