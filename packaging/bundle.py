@@ -1,6 +1,7 @@
 """Packs an installed prefix into an archive that runs elsewhere, with its libraries from this environment."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def needed_libraries(binaries: list[Path], without: list[str]) -> set[Path]:
 
 
 def add_libraries(prefix: Path, also: list[str], without: list[str]) -> None:
-    binaries = [*(prefix / "bin").iterdir(), *(prefix / "lib").glob("*.so")]
+    binaries = [*(prefix / "bin").iterdir(), *prefix.rglob("*.so")]
     libraries = needed_libraries(binaries, without)
     libraries |= {library for pattern in also for library in (ENVIRONMENT / "lib").glob(pattern)}
     copied: dict[Path, str] = {}
@@ -40,7 +41,7 @@ def add_libraries(prefix: Path, also: list[str], without: list[str]) -> None:
         else:
             (prefix / "lib" / library.name).symlink_to(first)
     for binary in binaries:
-        patchelf("--force-rpath", "--set-rpath", "$ORIGIN/../lib", binary)
+        patchelf("--force-rpath", "--set-rpath", f"$ORIGIN/{os.path.relpath(prefix / 'lib', binary.parent)}", binary)
 
 
 def main() -> None:

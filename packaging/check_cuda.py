@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
-"""Checks the archive's rushlight on a GPU: the conformance cases, CUDA against the CPU, and speed beside PyTorch.
+"""Checks the archive's rushlight on a GPU: ONNX's cases, the tests of devices, and speed beside PyTorch.
 
-It needs torch 2.11, torchvision, transformers and onnx, and no network.
+It needs torch 2.11, torchvision, transformers, onnx and pytest, and no network.
 """
 
 import argparse
 import importlib
-import importlib.util
 import json
 import os
 import statistics
@@ -25,16 +24,36 @@ import torch
 from models import networks
 
 HOME = Path(__file__).resolve().parent
-SECONDS = 2
+SECONDS = 0.5
+ROUNDS = 3
+
+
+def restart_with_libraries() -> None:
+    """The program needs torch's libraries, and the module needs the archive's C++ library before the system's."""
+    if str(HOME / "lib") in os.getenv("LD_LIBRARY_PATH", ""):
+        return
+    folders = [str(HOME / "lib"), str(Path(torch.__file__).parent / "lib"), os.getenv("LD_LIBRARY_PATH")]
+    paths = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)), "PYTHONPATH": str(HOME / "python")}
+    os.execve(sys.executable, sys.orig_argv, os.environ | paths)
 
 
 def rushlight(*arguments: object) -> Any:
-    libraries = os.pathsep.join(filter(None, [str(Path(torch.__file__).parent / "lib"), os.getenv("LD_LIBRARY_PATH")]))
     command = [str(HOME / "bin/rushlight"), *map(str, arguments), "--json"]
-    done = subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": libraries}, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode not in (0, 1):
         sys.exit(f"rushlight {arguments[0]} failed: {done.stderr}")
     return json.loads(done.stdout)
+
+
+def check_tests(device: str) -> bool:
+    """Whether the tests that a checkout runs on its simulated device pass on a real one, and those of the module."""
+    tags = "[device]~[simulated],[coverage],[ops]"
+    commands: list[list[str | Path]] = [
+        [HOME / "bin/rushlight_tests", tags, "--device", device, "--cases", HOME / "cases"],
+        [sys.executable, "-m", "pytest", "-q", HOME / "test_cuda.py"],
+    ]
+    failures = [command for command in commands if subprocess.run(command).returncode != 0]
+    return not failures
 
 
 def check_cases(device: str) -> bool:
@@ -61,19 +80,40 @@ def median_ms(run: Callable[[], object], device: str) -> float:
     while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()
         run()
-        if device != "cpu":
-            torch.cuda.synchronize(device)
+        torch.cuda.synchronize(device)
         times.append(1000 * (time.perf_counter() - start))
     return statistics.median(times)
 
 
-def time_onnxruntime(model: Path, feeds: networks.Feeds, device: str) -> str:
-    library = importlib.util.find_spec("onnxruntime") and importlib.import_module("onnxruntime")
-    if device == "cpu" or not library or "CUDAExecutionProvider" not in library.get_available_providers():
-        return ""
-    settings = {"use_tf32": 0, "device_id": torch.device(device).index or 0}
-    session = library.InferenceSession(model, providers=[("CUDAExecutionProvider", settings)])
-    return f", ONNX Runtime (with its copies) {median_ms(lambda: session.run(None, feeds), device):.2f} ms"
+def time_network(network: networks.Network, model: Path, inputs: Path, device: str) -> None:
+    """Each way of running takes its turn in each round. Inputs start on the device, and outputs stay there."""
+    module = network.module.to(device)
+    tensors = {name: tensor.to(device) for name, tensor in network.inputs.items()}
+
+    def eager() -> float:
+        with torch.inference_mode():
+            return median_ms(lambda: module(*tensors.values()), device)
+
+    def program(*options: str) -> Callable[[], float]:
+        arguments = ["bench", model, "--load-inputs", inputs, "--device", device, "--seconds", SECONDS, *options]
+        return lambda: rushlight(*arguments)["p50_ms"]
+
+    def python(uses_graphs: bool) -> Callable[[], float]:
+        settings = {"device_id": torch.device(device).index or 0, "enable_cuda_graph": uses_graphs}
+        library = importlib.import_module("rushlight")
+        session = library.InferenceSession(model, providers=[("CUDAExecutionProvider", settings)])
+        return lambda: median_ms(lambda: session.run(None, tensors), device)
+
+    timers = {
+        "eager PyTorch": eager,
+        "command line": program(),
+        "Python with graphs": python(True),
+        "Python without graphs": python(False),
+    }
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
+    medians = {name: statistics.median(times[name] for times in rounds) for name in timers}
+    for name, median in medians.items():
+        print(f"  {name}: {median:.2f} ms ({medians['eager PyTorch'] / median:.2f}×)")
 
 
 def check_network(name: str, folder: Path, device: str) -> bool:
@@ -90,32 +130,30 @@ def check_network(name: str, folder: Path, device: str) -> bool:
         outputs[place] = next(iter(np.load(folder / "outputs.npz").values()))
     difference = np.linalg.norm(outputs[device] - outputs["cpu"]) / np.linalg.norm(outputs["cpu"])
     report = rushlight("compare", *common, "--against", f"--device {device}")
-
-    ours = rushlight("bench", *common, "--device", device, "--seconds", SECONDS)["p50_ms"]
-    module, inputs = network.module.to(device), [tensor.to(device) for tensor in network.inputs.values()]
-    with torch.inference_mode():
-        eager = median_ms(lambda: module(*inputs), device)
     print(f"{name}: {report['verdict']} over {report['values_checked']} values, {difference:.1e} from the CPU")
     for culprit in report["culprits"][:3]:
         print(f"  {culprit['cause']} in {culprit['op']} {culprit['node']}: {culprit['detail']}")
-    peer = time_onnxruntime(model, feeds, device)
-    print(f"  rushlight {ours:.2f} ms, eager PyTorch {eager:.2f} ms ({eager / ours:.2f}×){peer}")
+    time_network(network, model, folder / "inputs.npz", device)
     model.unlink()
     return bool(report["verdict"] == "match")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default="cuda")
     device = parser.parse_args().device
-    print(
-        f"torch {torch.__version__} on",
-        "the CPU: this says nothing about CUDA" if device == "cpu" else torch.cuda.get_device_name(device),
-    )
+    if not torch.cuda.is_available():
+        sys.exit("torch finds no GPU")
+    restart_with_libraries()
+    print(f"torch {torch.__version__} on {torch.cuda.get_device_name(device)}", flush=True)
     warnings.simplefilter("ignore")
     torch.backends.cudnn.allow_tf32 = False
     with tempfile.TemporaryDirectory() as folder:
-        results = [check_cases(device), *(check_network(name, Path(folder), device) for name in networks.ON_CUDA)]
+        results = [
+            check_tests(device),
+            check_cases(device),
+            *(check_network(name, Path(folder), device) for name in networks.ON_CUDA),
+        ]
     sys.exit(0 if all(results) else 1)
 
 

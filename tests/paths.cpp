@@ -1,11 +1,15 @@
-// The only file that is compiled with the paths of this build.
+// The only file that is compiled with the paths and options of this build.
 #include "tests/support.h"
 
 namespace rushlight::test {
 
 fs::path source_folder() { return SOURCE_FOLDER; }
-fs::path conformance_folder() { return CONFORMANCE_FOLDER; }
+fs::path& conformance_folder() {
+  static fs::path folder = CONFORMANCE_FOLDER;
+  return folder;
+}
 fs::path example_operators() { return EXAMPLE_OPERATORS; }
 fs::path program_path() { return PROGRAM; }
+bool decodes_images() { return WITH_IMAGES; }
 
 }  // namespace rushlight::test

@@ -5,11 +5,15 @@
 #include <ATen/NativeFunctions.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
-#include <c10/core/impl/alloc_cpu.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/StreamGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
+#include <numbers>
 #include <set>
+
+#include "runtime/exec/accelerator.h"
 
 namespace rushlight::test {
 namespace {
@@ -28,11 +32,49 @@ void* flipped(const void* address) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) ^ kInvalid);  // NOLINT(performance-no-int-to-ptr)
 }
 
+constexpr c10::StreamId kRecordingStream = -1;
+thread_local c10::StreamId current_stream = 0;
+
+// Freed memory is overwritten, so that a recording that still reads it goes wrong.
+struct Block {
+  explicit Block(size_t bytes) : size(bytes + 1), memory(c10::GetDefaultCPUAllocator()->allocate(size)) {}
+  ~Block() { std::memset(memory.get(), 0xFF, size); }
+  size_t size;
+  c10::DataPtr memory;
+};
+
+// As a CUDA graph does, it holds addresses and not tensors, and owns only what was allocated on its stream.
+struct Tape final : Recording {
+  void replay() const override {
+    ++fallback_depth;
+    const auto leave = c10::make_scope_exit([] { --fallback_depth; });
+    for (const auto& step : steps) step();
+  }
+  size_t bytes() const override {
+    size_t total = 0;
+    for (const auto& block : blocks) total += block->size;
+    return total;
+  }
+  std::vector<std::function<void()>> steps;
+  std::vector<std::shared_ptr<Block>> blocks;
+};
+thread_local Tape* current_tape = nullptr;
+
+Tape* recording_tape() { return current_stream == kRecordingStream ? current_tape : nullptr; }
+
+void count_wait(const std::string& cause) {
+  if (fallback_depth > 0) return;
+  TORCH_CHECK(!recording_tape(), cause, " waits for a stream that is recording");
+  ++traffic().waits;
+}
+
 struct Memory final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     TORCH_CHECK_WITH(OutOfMemoryError, size <= device_capacity(), "the device is out of memory");
-    void* block = c10::alloc_cpu(size + 1);
-    return {flipped(block), block, c10::free_cpu, {kType, 0}};
+    auto* owner = new std::shared_ptr(std::make_shared<Block>(size));
+    if (Tape* tape = recording_tape()) tape->blocks.push_back(*owner);
+    const auto free = [](void* context) { delete static_cast<std::shared_ptr<Block>*>(context); };
+    return {flipped((*owner)->memory.get()), owner, free, {kType, 0}};
   }
   void copy_data(void* to, const void* from, size_t size) const override {
     std::memcpy(flipped(to), flipped(from), size);
@@ -44,18 +86,37 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<kType> {
   c10::Device getDevice() const override { return {kType, 0}; }
   c10::Device exchangeDevice(c10::Device /*device*/) const override { return getDevice(); }
   c10::Stream getStream(c10::Device /*device*/) const noexcept override {
-    return c10::Stream(c10::Stream::DEFAULT, getDevice());
+    return c10::Stream(c10::Stream::UNSAFE, getDevice(), current_stream);
   }
-  c10::Stream exchangeStream(c10::Stream stream) const noexcept override { return stream; }
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    return c10::Stream(c10::Stream::UNSAFE, getDevice(), std::exchange(current_stream, stream.id()));
+  }
   void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {}
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  void synchronizeDevice(c10::DeviceIndex /*index*/) const override {}
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { count_wait("synchronize"); }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override { count_wait("synchronize"); }
+  void synchronizeEvent(void* /*event*/) const override {}
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
 struct Hooks final : at::PrivateUse1HooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetDefaultCPUAllocator(); }
+};
+
+struct Recorder final : Accelerator {
+  std::unique_ptr<Recording> record(at::Device device, const std::function<void()>& work) const override {
+    auto tape = std::make_unique<Tape>();
+    current_tape = tape.get();
+    const c10::StreamGuard on_stream(c10::Stream(c10::Stream::UNSAFE, device, kRecordingStream));
+    work();
+    // Nothing has been computed yet.
+    for (const auto& block : tape->blocks) std::memset(block->memory.get(), 0xFF, block->size);
+    return tape;
+  }
+  bool is_recording(at::Device /*device*/) const override { return recording_tape() != nullptr; }
+  size_t memory_size(at::Device /*device*/) const override { return device_capacity(); }
 };
 
 Tensor on_host(const Tensor& x) {
@@ -64,10 +125,13 @@ Tensor on_host(const Tensor& x) {
              : at::from_blob(flipped(x.const_data_ptr()), x.sizes(), x.strides(), x.scalar_type());
 }
 
-Tensor copy_from(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
-  if (fallback_depth == 0 && to.is_cpu()) ++traffic().reads;
+Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
+  if (to.numel() == 0) return to;
+  if (to.is_cpu() || (from.is_cpu() && (!non_blocking || recording_tape()))) count_wait("a copy");
   if (fallback_depth == 0 && from.is_cpu()) traffic().bytes_written += static_cast<int64_t>(from.nbytes());
-  if (to.numel() > 0) on_host(to).copy_(on_host(from));
+  const auto copy = [source = on_host(from), target = on_host(to)] { target.copy_(source); };
+  if (fallback_depth == 0 && recording_tape()) recording_tape()->steps.emplace_back(copy);
+  copy();
   return to;
 }
 
@@ -82,11 +146,12 @@ const Tensor& resize(const Tensor& x, c10::SymIntArrayRef sizes, std::optional<a
 // NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 void check_as_cuda_would(const std::string& name, c10::ArrayRef<c10::IValue> arguments) {
-  static const std::set<std::string> kWaiting{"aten::_local_scalar_dense", "aten::nonzero", "aten::masked_select",
-                                              "aten::equal", "aten::bincount"};
+  static const std::set<std::string> kWaiting{
+      "aten::_local_scalar_dense", "aten::nonzero", "aten::masked_select", "aten::equal", "aten::bincount",
+      "aten::repeat_interleave",   "aten::_unique2"};
   static const std::set<std::string> kOnlyReal{"aten::mm",  "aten::bmm",   "aten::addmm",
                                                "aten::dot", "aten::addmv", "aten::baddbmm"};
-  if (fallback_depth == 0 && kWaiting.contains(name)) ++traffic().reads;
+  if (kWaiting.contains(name)) count_wait(name);
   const auto check = [&](const Tensor& x) {
     // As on CUDA, a scalar from the host may join in.
     TORCH_CHECK(!x.defined() || !x.is_cpu() || x.dim() == 0, name, " mixes the host and the device");
@@ -99,11 +164,70 @@ void check_as_cuda_would(const std::string& name, c10::ArrayRef<c10::IValue> arg
   }
 }
 
+// The same with views on the host in place of the device's tensors. They keep no memory alive.
+torch::jit::Stack addresses_of(c10::ArrayRef<c10::IValue> values) {
+  const auto view = [](const Tensor& x) {
+    return !x.defined() || x.is_cpu() ? x : x.numel() == 0 ? at::empty(x.sizes(), x.scalar_type()) : on_host(x);
+  };
+  torch::jit::Stack views;
+  for (const c10::IValue& value : values) {
+    if (value.isTensorList()) {
+      std::vector<Tensor> list = value.toTensorVector();
+      std::ranges::transform(list, list.begin(), view);
+      views.emplace_back(list);
+    } else {
+      views.push_back(value.isTensor() ? view(value.toTensor()) : value.isDevice() ? at::Device(at::kCPU) : value);
+    }
+  }
+  return views;
+}
+
+void note_on_tape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                  c10::ArrayRef<c10::IValue> results) {
+  recording_tape()->steps.emplace_back([op, inputs = addresses_of(arguments), outputs = addresses_of(results)] {
+    torch::jit::Stack stack = inputs;
+    op.callBoxed(stack);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].isTensor() && outputs[i].toTensor().defined()) outputs[i].toTensor().copy_(stack[i].toTensor());
+    }
+  });
+}
+
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  check_as_cuda_would(op.schema().name(), torch::jit::last(stack, op.schema().arguments().size()));
+  const torch::jit::Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
+  check_as_cuda_would(op.schema().name(), arguments);
   ++fallback_depth;
   const auto leave = c10::make_scope_exit([] { --fallback_depth; });
-  at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+  try {
+    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+  } catch (const c10::Error& error) {
+    const std::string_view message = error.what_without_backtrace();
+    const auto says = [&](std::string_view words) { return message.find(words) != std::string_view::npos; };
+    if (says("out of bounds") || says("index out of range") || says("out of DATA bounds")) ++traffic().bad_indices;
+    throw;
+  }
+  if (fallback_depth == 1 && recording_tape())
+    note_on_tape(op, arguments, torch::jit::last(stack, op.schema().returns().size()));
+}
+
+// CUDA gives a product with a row of biases to cuBLASLt, which ignores NoTF32Guard.
+Tensor addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
+  const bool rounds = bias.dim() == 1 && a.scalar_type() == at::kFloat &&
+                      at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+                          at::Float32Precision::TF32;
+  constexpr int kDroppedBits = 13;
+  const auto operand = [&](const Tensor& x) {
+    return rounds ? x.view(at::kInt).bitwise_and(-(1 << kDroppedBits)).view(at::kFloat) : x;
+  };
+  return at::mm(operand(a), operand(b)) * alpha + bias * beta;
+}
+
+// CUDA's kernel for float takes powers of 2, so it scales the mask by log2(e). A row with no finite score gives zeros.
+Tensor fused_attention(const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& mask,
+                       double /*dropout*/, bool /*is_causal*/, std::optional<double> scale, bool /*shares_heads*/) {
+  Tensor scores = at::matmul(query, key.mT()) * scale.value_or(1 / std::sqrt(query.size(-1)));
+  if (mask) scores = scores + *mask * std::numbers::log2e / std::numbers::log2e;
+  return at::matmul(scores.softmax(-1).nan_to_num(0), value);
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
@@ -127,6 +251,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
       "_copy_from_and_resize",
       +[](const Tensor& from, const Tensor& to) { return copy_from(from, resize(to, from.sym_sizes(), {}), false); });
   library.impl("resize_", resize);
+  library.impl("addmm", addmm);
+  library.impl("scaled_dot_product_attention", fused_attention);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
@@ -146,13 +272,17 @@ at::Device simulated_device() {
     c10::register_privateuse1_backend("simulated");
     at::RegisterPrivateUse1HooksInterface(&hooks);
     c10::SetAllocator(kType, &memory);
+    static const Recorder kRecorder;
+    set_private_accelerator(&kRecorder);
     return at::Device(kType, 0);
   }();
   return kDevice;
 }
 
+at::Device test_device() { return real_device_name.empty() ? simulated_device() : at::Device(real_device_name); }
+
 Traffic& traffic() {
-  static Traffic counted;
+  thread_local Traffic counted;
   return counted;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "rushlight/device.h"
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"
 #include "tests/simulated_device.h"
@@ -63,12 +64,17 @@ Model node_model(const std::string& op, int64_t opset, const Values& inputs, siz
   return model;
 }
 
-Values run(const Session& session, const Values& inputs) {
+Values run(const Session& session, const Values& inputs, const RunOptions& options) {
   Feeds feeds;
   for (const Value& input : inputs) {
     if (!input.is_none()) feeds.emplace(session.inputs().at(feeds.size()).name, input);
   }
-  return session.run(feeds);
+  return session.run(feeds, options);
+}
+
+Values on_device(Values values) {
+  for (Value& value : values) value = move_to(test_device(), value);
+  return values;
 }
 
 void keep_as_seed(Model model, const Values& inputs) {
@@ -99,8 +105,10 @@ void check_model(const Model& model, const Values& inputs, const Values& expecte
   for (const PlanKind plan : {PlanKind::kPlain, PlanKind::kFast}) {
     INFO((plan == PlanKind::kFast ? "fast" : "plain") << " plan of " << model.graph.nodes.back().label());
     check_equal(run(Session(model, {.plan = plan}), inputs), expected);
-    INFO("on the simulated device");
-    check_equal(run(Session(model, {.plan = plan, .device = simulated_device()}), inputs), expected);
+    INFO("on the device");
+    const Session session(model, {.plan = plan, .device = test_device()});
+    check_equal(run(session, inputs), expected);
+    check_equal(run(session, on_device(inputs)), expected);
   }
   INFO("in float64");
   Values wide = run(Session(model, {.plan = PlanKind::kPlain, .precision = Precision::kFloat64}), inputs);

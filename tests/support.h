@@ -16,9 +16,10 @@ using Catch::Matchers::ContainsSubstring;
 using Values = std::vector<Value>;
 
 fs::path source_folder();
-fs::path conformance_folder();
+fs::path& conformance_folder();
 fs::path example_operators();
 fs::path program_path();
+bool decodes_images();
 
 /// A new folder, removed with the object.
 class TemporaryFolder {
@@ -44,7 +45,10 @@ Model model_of(const std::string& source, int64_t opset = 23, const std::map<std
 /// A model of one node, such as "Softmax <axis = 0>". An input that is none is omitted.
 Model node_model(const std::string& op, int64_t opset, const Values& inputs, size_t outputs = 1);
 /// Feeds the inputs in order, skipping those that are none.
-Values run(const Session& session, const Values& inputs);
+Values run(const Session& session, const Values& inputs, const RunOptions& options = {});
+
+/// The values on the device of the tests. A few integers would otherwise stay on the host, and be computed there.
+Values on_device(Values values);
 
 /// Where `keep_as_seed` writes; nowhere if it is empty.
 inline fs::path seed_folder;
@@ -52,7 +56,7 @@ inline fs::path seed_folder;
 void keep_as_seed(Model model, const Values& inputs);
 
 void check_equal(const Values& actual, const Values& expected, const Tolerance& tolerance = {1e-5, 1e-6});
-/// Runs the model under both plans, on the simulated device too, and in float64, and checks that the inputs stay as
+/// Runs the model under both plans, on the device too, and in float64, and checks that the inputs stay as
 /// they were.
 void check_model(const Model& model, const Values& inputs, const Values& expected);
 inline void check_node(const std::string& op, int64_t opset, const Values& inputs, const Values& expected) {

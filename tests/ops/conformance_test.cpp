@@ -28,7 +28,7 @@ const std::set<std::string> kMayDiffer{"test_bernoulli",
 
 TEST_CASE("The official cases pass", "[conformance]") {
   const PlanKind plan = GENERATE(PlanKind::kPlain, PlanKind::kFast);
-  const at::Device device = GENERATE(at::Device(at::kCPU), simulated_device());
+  const at::Device device = GENERATE(at::Device(at::kCPU), test_device());
   size_t count = 0;
   for (const char* suite : {"node", "simple", "pytorch-converted", "pytorch-operator"}) {
     for (const fs::path& folder : find_cases(conformance_folder() / suite)) {

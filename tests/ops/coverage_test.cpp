@@ -4,6 +4,8 @@
 #include <set>
 #include <sstream>
 
+#include "rushlight/device.h"
+#include "rushlight/plan.h"
 #include "rushlight/schema.h"
 #include "tests/ops/samples.h"
 #include "tests/simulated_device.h"
@@ -83,6 +85,36 @@ bool choose_output_type(Node& node, const Schema& schema, const std::string& typ
   return true;
 }
 
+// These read from the device, as docs/cuda.md says. Other operators must not, unless they run on the host.
+const std::set<std::string> kWaiting{
+    "Compress", "If",     "Loop",       "MaxRoiPool",    "NonZero",        "RoiAlign",
+    "Scan",     "Unique", "SequenceAt", "SequenceErase", "SequenceInsert", "SplitToSequence"};
+
+// Runs a model of one node with its inputs on the device, but for those that it is known to read on the host.
+Values run_without_waiting(const Model& model, Values inputs, at::Device device) {
+  const Session session(model, {.plan = PlanKind::kPlain, .device = device});
+  if (device.is_cpu()) return run(session, inputs);
+  const Node node = plain_graph(model).nodes.at(0);
+  const Positions on_host = build_kernel(node, {.registry = &standard_registry()}).host_inputs();
+  const auto is_held = [](const Value& value) {
+    const Values items = value.is_sequence() ? value.sequence().items : Values{value};
+    return std::ranges::all_of(items,
+                               [](const Value& item) { return item.is_none() || device_holds(item.element_type()); });
+  };
+  bool may_wait =
+      kWaiting.contains(node.op_type) || !host_nodes(model).empty() || !std::ranges::all_of(inputs, is_held);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!on_host.has(i)) inputs[i] = move_to(device, inputs[i]);
+    may_wait |=
+        on_host.has(i) && inputs[i].is_tensor() && inputs[i].tensor().is_floating_point();  // A session moves those.
+  }
+  WaitCounter counter;
+  const Values outputs = run(session, inputs, {.observer = &counter});
+  may_wait |= !std::ranges::all_of(outputs, is_held);
+  require(may_wait || counter.waits == 0, "it waits for the device");
+  return outputs;
+}
+
 // What is wrong with running the sample in these types; empty if nothing is.
 std::string try_sample(const Schema& schema, const Sample& sample, const Binding& types, at::Device device) {
   Values inputs;
@@ -101,7 +133,7 @@ std::string try_sample(const Schema& schema, const Sample& sample, const Binding
   if (output_type == schema.outputs[0].allowed_types.back() || element_name(output_type) == "float")
     keep_as_seed(model, inputs);
   try {
-    const Values outputs = run(Session(model, {.plan = PlanKind::kPlain, .device = device}), inputs);
+    const Values outputs = run_without_waiting(model, inputs, device);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Schema::Parameter& output = *schema.output(i);
       const bool is_bound =
@@ -139,9 +171,10 @@ Binding bind(const Schema& schema, const std::string& variable, const std::strin
 }
 
 TEST_CASE("Every operator version has a kernel, which takes every allowed type", "[coverage]") {
-  const at::Device device = GENERATE(at::Device(at::kCPU), simulated_device());
+  const at::Device device = GENERATE(at::Device(at::kCPU), test_device());
   size_t tried = 0;
   for (const Schema* schema : all_schemas()) {
+    if (schema->op_type == "ImageDecoder" && !decodes_images()) continue;
     CAPTURE(schema->op_type, schema->since, device);
     CHECK(standard_registry().find({.op_type = schema->op_type, .domain = schema->domain, .opset = schema->since}) !=
           nullptr);

@@ -47,6 +47,7 @@ TEST_CASE("Invalid text, tables and images are refused with the cause", "[ops]")
                     ContainsSubstring("'x' in a table is not an integer"));
   CHECK_THROWS_WITH(Session(contrib_model("BertTokenizer", text, {{"vocab_file", "[UNK]"}})),
                     ContainsSubstring("'cls_token'"));
+  if (!decodes_images()) return;
   const Values bytes{of("uint8", "[255,216,255,224,0,0,0,0]")};
   CHECK_THROWS_WITH(run(Session(contrib_model("DecodeImage", bytes, {})), bytes), ContainsSubstring("damaged"));
 }

@@ -102,6 +102,7 @@ TEST_CASE("Strings move like numbers", "[ops]") {
 }
 
 TEST_CASE("An image in a format that the standard does not list decodes to nothing", "[ops]") {
+  if (!decodes_images()) SKIP("this build has no decoder");
   const auto bytes = [](std::string content) {
     return at::from_blob(content.data(), {std::ssize(content)}, at::kByte).clone();
   };
