@@ -1,6 +1,7 @@
 #include "ops/conv.h"
 
 #include "ops/families.h"
+#include "ops/linear_algebra.h"
 #include "rushlight/device.h"
 
 namespace rushlight::ops {
@@ -12,9 +13,11 @@ constexpr size_t kAtenAxes = 3;
 Tensor convolve(const Tensor& x, const Tensor& weights, const OptionalTensor& bias, at::IntArrayRef strides,
                 at::IntArrayRef pads, at::IntArrayRef dilations, bool transposed, int64_t groups) {
   const at::Context& settings = at::globalContext();
-  return at::_convolution(x, weights, bias, strides, pads, dilations, transposed, Ints(strides.size()), groups,
-                          settings.benchmarkCuDNN(), settings.deterministicCuDNN(), settings.userEnabledCuDNN(),
-                          /*allow_tf32=*/!at::NoTF32Guard::should_disable_tf32());
+  return at_full_precision({x, weights, bias.value_or(Tensor{})}, [&](const Tensors& all) {
+    return at::_convolution(all[0], all[1], all[2], strides, pads, dilations, transposed, Ints(strides.size()), groups,
+                            settings.benchmarkCuDNN(), settings.deterministicCuDNN(), settings.userEnabledCuDNN(),
+                            /*allow_tf32=*/!at::NoTF32Guard::should_disable_tf32());
+  });
 }
 
 // Without padding. Axes beyond ATen's three are folded into the batch, one tap at a time.

@@ -30,7 +30,7 @@ Kernel constant(const Node& node, const Target& target) {
 }
 
 Kernel constant_of_shape(const Node& node) {
-  const Value fill = node.attr<Constant>("value", {.value = at::zeros({1})}).value;
+  const Value fill = node.attr<Constant>("value", {.value = at::zeros({1}, at::kFloat)}).value;
   require(element_count(fill.shape()) == 1, "attribute 'value' must have one element");
   return [fill](const Ints& shape, Context& context) {
     const at::Device place = place_for(shape, fill.element_type(), context.device);

@@ -20,7 +20,8 @@ Tensor scaled(const Tensor& x, float factor) {
 Kernel einsum(const Node& node) {
   return [equation = node.attr<std::string>("equation")](const Tensors& operands) {
     const at::ScalarType dtype = operands[0].scalar_type();
-    if (!is_integer(dtype)) return at::einsum(equation, operands);
+    if (!is_integer(dtype))
+      return at_full_precision(operands, [&](const Tensors& all) { return at::einsum(equation, all); });
     Tensors wide;  // ATen widens some intermediate sums and not others.
     for (const Tensor& operand : operands) wide.push_back(operand.to(at::kLong));
     return at::einsum(equation, wide).to(dtype);
@@ -29,15 +30,31 @@ Kernel einsum(const Node& node) {
 
 }  // namespace
 
+Tensor at_full_precision(Tensors operands, c10::function_ref<Tensor(const Tensors&)> product) {
+  const auto is_lowered = [](at::Float32Op op) {
+    const at::Float32Precision chosen = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, op);
+    return chosen == at::Float32Precision::BF16 || chosen == at::Float32Precision::TF32;
+  };
+  const bool is_at_risk = operands[0].is_cpu() && operands[0].scalar_type() == at::kFloat &&
+                          (is_lowered(at::Float32Op::MATMUL) || is_lowered(at::Float32Op::CONV));
+  if (!is_at_risk) return product(operands);
+  for (Tensor& operand : operands) {
+    if (operand.defined()) operand = operand.to(at::kDouble);
+  }
+  return product(operands).to(at::kFloat);
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   require(a.dim() > 0 && b.dim() > 0, "the inputs must have rank 1 or more");
   const int64_t rows = b.size(b.dim() == 1 ? 0 : -2);
   require(a.size(-1) == rows, "A has {} columns, but B has {} rows", a.size(-1), rows);
-  return at::matmul(a, b);
+  return at_full_precision({a, b}, [](const Tensors& both) { return at::matmul(both[0], both[1]); });
 }
 
 Tensor affine_map(const Tensor& x, const Tensor& weights, const Tensor& bias) {
-  return x.is_cpu() ? at::linear(x, weights.t(), bias) : at::matmul(x, weights).add_(bias);
+  if (!x.is_cpu()) return at::matmul(x, weights).add_(bias);
+  return at_full_precision({x, weights, bias},
+                           [](const Tensors& all) { return at::linear(all[0], all[1].t(), all[2]); });
 }
 
 Kernel gemm(const Node& node) {

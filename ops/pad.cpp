@@ -66,7 +66,7 @@ Ints amounts_for_all_axes(const Ints& amounts, const std::optional<Ints>& axes, 
 
 Kernel pad_1(const Node& node) {
   return [amounts = node.attr<Ints>(node.opset == 1 ? "paddings" : "pads"), mode = mode_of(node),
-          fill = at::scalar_tensor(node.attr<float>("value"))](const Tensor& x) {
+          fill = at::scalar_tensor(node.attr<float>("value"), at::kFloat)](const Tensor& x) {
     return pad(x, amounts_for_all_axes(amounts, {}, x.dim()), mode, upload(fill, x.device()));
   };
 }

@@ -209,7 +209,7 @@ struct Resizer {
     };
     const Value y = mode == Mode::kNearest ? carried(Carry::kBits, x, resize) : blend_as_real(x.tensor(), resize);
     if (!outside.defined()) return y;
-    const std::array values{y, cast(at::scalar_tensor(extrapolation), x.element_type())};
+    const std::array values{y, cast(at::scalar_tensor(extrapolation, at::kFloat), x.element_type())};
     const Carrier carrier(Carry::kBits, values);
     return carrier.decode(at::where(outside, upload(carrier.encode(values[1]), outside.device()), carrier.encode(y)));
   }

@@ -2,6 +2,7 @@
 #include "ops/conv.h"
 #include "ops/families.h"
 #include "ops/interpolation.h"
+#include "ops/linear_algebra.h"
 #include "rushlight/device.h"
 
 namespace rushlight::ops {
@@ -126,8 +127,8 @@ Kernel deform_conv(const Node& node) {
         Sampler{}(x.reshape(image_shape(batch * offset_groups, x.size(1) / offset_groups, g.input)), positions);
     if (mask) columns = columns * mask->reshape({batch * offset_groups, 1, taps * pixels});
     const int64_t groups = convolution.groups;
-    const Tensor y = at::matmul(w.reshape({groups, w.size(0) / groups, w.size(1) * taps}),
-                                columns.reshape({batch, groups, w.size(1) * taps, pixels}))
+    const Tensor y = ops::matmul(w.reshape({groups, w.size(0) / groups, w.size(1) * taps}),
+                                 columns.reshape({batch, groups, w.size(1) * taps, pixels}))
                          .reshape(image_shape(batch, w.size(0), g.output));
     return bias ? y + along_axis(*bias, 1, y.dim()) : y;
   };

@@ -39,7 +39,8 @@ Tensor fused_attention(const Tensor& query, const Tensor& keys, const Tensor& va
   if (!query.is_cpu()) return device_attention(query, keys, values, given_bias, scale, nan_to_zero);
 
   Tensor bias = given_bias;
-  if (bias.defined() && (bias.dim() == 0 || bias.size(-1) != key_count)) bias = bias + at::zeros({key_count});
+  if (bias.defined() && (bias.dim() == 0 || bias.size(-1) != key_count))
+    bias = bias + at::zeros({key_count}, at::kFloat);
   if (bias.defined()) bias = with_dense_rows(bias);
   const Tensor rows = with_dense_rows(query);
   // Heads lie side by side in memory, so that merging them afterwards moves nothing.

@@ -1,6 +1,7 @@
 #include "ops/fast/parallel.h"
 
 #include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 
 #include <atomic>
 #include <optional>
@@ -37,11 +38,15 @@ class alignas(64) Share {
   std::atomic<Range> rest_;
 };
 
+// at::in_parallel_region is false in a team of one thread, which OpenMP may grant when more were asked for.
+thread_local bool is_sharing = false;
+
 }  // namespace
 
 void share_work(int64_t count, int64_t grain, c10::function_ref<void(int64_t, int64_t)> body) {
   const int64_t units = std::min<int64_t>(count / grain, INT32_MAX);
-  const int64_t threads = units < 2 || at::in_parallel_region() ? 1 : std::min<int64_t>(units, at::get_num_threads());
+  const bool is_nested = is_sharing || at::in_parallel_region();
+  const int64_t threads = units < 2 || is_nested ? 1 : std::min<int64_t>(units, at::get_num_threads());
   if (threads == 1) {
     body(0, count);
     return;
@@ -51,6 +56,8 @@ void share_work(int64_t count, int64_t grain, c10::function_ref<void(int64_t, in
   Share* shares = memory.data();
   for (int64_t i = 0; i < threads; ++i) shares[i].assign(i * units / threads, (i + 1) * units / threads);
   const auto item_of = [&](int64_t unit) { return unit * (count / units) + unit * (count % units) / units; };
+  is_sharing = true;
+  const auto leave = c10::make_scope_exit([] { is_sharing = false; });
   at::parallel_for(0, threads, 1, [&](int64_t own, int64_t) {
     for (int64_t i = 0; i < threads; ++i) {
       while (const auto part = shares[(own + i) % threads].take(i == 0)) body(item_of(part->begin), item_of(part->end));

@@ -26,7 +26,7 @@ std::optional<Patch> lower_recurrent(const Node& node, const GraphView& graph) {
   const int64_t hidden = node.attr<int64_t>("hidden_size", r->size(2));
   if (hidden != r->size(2)) return std::nullopt;
   const Ints rows{direction_count(node), gate_count(node) * hidden};
-  const Tensor no_bias = at::zeros({r->size(0), 2 * r->size(1)});
+  const Tensor no_bias = at::zeros({r->size(0), 2 * r->size(1)}, at::kFloat);
   const Tensor* bias = node.has_input(kB) ? float_constant(graph, node.inputs[kB]) : &no_bias;
   if (w->sizes().slice(0, 2) != rows || r->sizes().slice(0, 2) != rows || !bias || bias->sizes() != no_bias.sizes())
     return std::nullopt;

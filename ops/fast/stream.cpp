@@ -129,8 +129,8 @@ Stream::Stream(const Graph& graph) {
     Step step{simd::rows().span_op(op->name), kResults + steps_.size()};
     for (size_t i = 0; i < op->operands.size(); ++i) {
       const PointwiseOp::Operand& operand = op->operands[i];
-      step.operands[i] =
-          operand.value.empty() ? add_constant(at::scalar_tensor(operand.number)) : values.at(operand.value).index;
+      step.operands[i] = operand.value.empty() ? add_constant(at::scalar_tensor(operand.number, at::kFloat))
+                                               : values.at(operand.value).index;
       if (op->name == "Clip" && i > 0 && step.operands[i] < kResults) bounds_.push_back(step.operands[i]);
     }
     values[node.outputs[0]] = {op->result, step.result};

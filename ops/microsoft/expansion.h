@@ -27,7 +27,7 @@ class Expansion {
   }
   /// A number in the type of `like`.
   std::string number(float value, const std::string& like) {
-    return (*this)("CastLike", {constant(at::scalar_tensor(value)), like});
+    return (*this)("CastLike", {constant(at::scalar_tensor(value, at::kFloat)), like});
   }
   /// Those of the node's attributes that it has.
   Attributes attributes(std::initializer_list<std::string> keys) const;

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <vector>
 
+#include "runtime/exec/container.h"
 #include "rushlight/error.h"
 
 namespace rushlight {
@@ -155,7 +156,8 @@ at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype, at::MemoryForma
 size_t allocation_limit() {
   static const auto kLimit = [] {
     const char* given = std::getenv("RUSHLIGHT_ALLOCATION_LIMIT");
-    auto limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE));
+    const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    size_t limit = std::min(physical, container_limits().memory_bytes.value_or(physical)) / 2;
     const char* end = given ? given + std::strlen(given) : nullptr;
     require(!given || std::from_chars(given, end, limit).ptr == end,
             "RUSHLIGHT_ALLOCATION_LIMIT must be a number of bytes");

@@ -1,19 +1,16 @@
 #include "rushlight/session.h"
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
-#include <c10/core/DeviceGuard.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <mutex>
 #include <set>
 #include <unordered_map>
 
-#include "runtime/exec/precision.h"
 #include "runtime/exec/replay.h"
 #include "runtime/exec/streams.h"
 #include "runtime/exec/survey.h"
+#include "runtime/exec/thread_settings.h"
 #include "runtime/graph/prepare.h"
 #include "runtime/graph/rewrite_driver.h"
 #include "rushlight/memory.h"
@@ -21,37 +18,6 @@
 
 namespace rushlight {
 namespace {
-
-// The calling thread's settings for the time of a load or a run.
-class ThreadSettings {
- public:
-  ThreadSettings(const Target& target, int threads, bool record_gradients) {
-    if (!record_gradients) no_autograd_.emplace();
-    if (!target.device.is_cpu()) {
-      current_device_.reset_device(target.device);
-      // A recording that is not ours would replay copies from memory that is gone, and skip every check.
-      const Accelerator* accelerator = accelerator_of(target.device);
-      require(!accelerator || !accelerator->is_recording(target.device),
-              "the current stream is capturing a CUDA graph, which cannot hold a session's run; the session can make "
-              "its own");
-      tf32_.emplace(target.precision == Precision::kTF32);
-    }
-    if (threads == 0 || threads == at::get_num_threads()) return;
-    previous_threads_ = at::get_num_threads();
-    omp_set_num_threads(threads);
-  }
-  ThreadSettings(const ThreadSettings&) = delete;
-  ThreadSettings& operator=(const ThreadSettings&) = delete;
-  ~ThreadSettings() {
-    if (previous_threads_ != 0) omp_set_num_threads(previous_threads_);
-  }
-
- private:
-  std::optional<at::AutoDispatchBelowADInplaceOrView> no_autograd_;
-  c10::OptionalDeviceGuard current_device_;
-  std::optional<Tf32Choice> tf32_;
-  int previous_threads_ = 0;
-};
 
 Plan compile(Graph graph, const Target& target) {
   make_runnable(graph, target);

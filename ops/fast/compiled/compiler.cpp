@@ -194,7 +194,7 @@ class Compiler {
     if (!op) fail("programs cannot hold this node");
     Registers operands;
     for (const PointwiseOp::Operand& operand : op->operands) {
-      operands.push_back(operand.value.empty() ? Builder::constant(at::scalar_tensor(operand.number))
+      operands.push_back(operand.value.empty() ? Builder::constant(at::scalar_tensor(operand.number, at::kFloat))
                                                : named(operand.value));
       require_supported(op->name != "Clip" || operands.size() == 1 || operands.back().shape.empty());
     }

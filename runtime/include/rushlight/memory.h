@@ -10,7 +10,7 @@ namespace RUSHLIGHT_API rushlight {
 at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype = at::kFloat,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
-/// The most bytes that one tensor may take: half of the machine's memory.
+/// The most bytes that one tensor may take: half of the machine's memory, or of the container's if that is less.
 size_t allocation_limit();
 /// Holds libtorch's own kernels to that limit too. It wraps the allocator of the whole process, so only a
 /// program should call it, not a library.

@@ -15,7 +15,7 @@ struct SessionOptions {
   PlanKind plan = PlanKind::kFast;
   at::Device device = at::kCPU;
   Precision precision = Precision::kModel;
-  /// 0 leaves the number to libtorch.
+  /// 0 takes libtorch's number, or fewer if the process's container allows fewer.
   int threads = 0;
   /// Any values of the main graph, to return instead of its outputs.
   Names outputs;
