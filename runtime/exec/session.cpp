@@ -50,7 +50,13 @@ void check_input(const Value& value, const Type& declared, Precision precision) 
   }
 }
 
-// An output may be a weight, an input, a cached value or a view of another output.
+// A view keeps all of its parent alive. A little more than its own size is not worth a copy.
+bool holds_spare_memory(const Tensor& tensor) {
+  constexpr size_t kSpareShare = 8;
+  return tensor.storage().nbytes() > tensor.nbytes() + tensor.nbytes() / kSpareShare;
+}
+
+// An output may be a weight, an input, a cached value or a view of another value.
 void make_private(Value& value) {
   if (value.is_sequence()) {
     std::ranges::for_each(value.sequence_to_edit().items, make_private);
@@ -59,7 +65,8 @@ void make_private(Value& value) {
     make_private(map.keys);
     make_private(map.values);
     value = std::move(map);
-  } else if (value.is_tensor() && !(value.tensor().is_contiguous() && is_unshared(value.tensor()))) {
+  } else if (value.is_tensor() &&
+             (!value.tensor().is_contiguous() || !is_unshared(value.tensor()) || holds_spare_memory(value.tensor()))) {
     const Carrier carrier(Carry::kBits, {&value, 1});
     const Tensor source = carrier.encode(value);
     const Tensor copy =
