@@ -34,6 +34,11 @@ Tensor convert_exactly(const Tensor& tensor, ElementType to) {
     const Tensor wanted = convert(tensor, at::kDouble);
     const Tensor lost = wanted.masked_select(convert(converted, at::kDouble) != wanted);
     if (lost.numel() > 0) fail("{} does not fit {}", lost[0].item<double>(), name_of(to));
+  } else if (converted.is_floating_point() && to != element_type_of(tensor.scalar_type())) {
+    const Tensor wanted = convert(tensor, at::kDouble);
+    const Tensor unsaturated = convert(convert(tensor, dtype_of(to), {.saturate = false}), at::kDouble);
+    const Tensor lost = wanted.masked_select(wanted.isfinite() & ~unsaturated.isfinite());
+    if (lost.numel() > 0) fail("{} is beyond the range of {}", lost[0].item<double>(), name_of(to));
   }
   return converted;
 }

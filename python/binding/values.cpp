@@ -63,7 +63,7 @@ Value from_array(py::array array, Loans* loans) {
   const bool is_byte = c10::elementSize(dtype) == 1 && (!loans || is_narrow_integer(dtype));
   Tensor tensor = at::from_blob(const_cast<void*>(array.data()), shape, is_byte ? at::kByte : dtype);
   if (is_narrow_integer(dtype)) return convert(tensor, dtype);
-  if (!loans) return tensor.clone().view(dtype);
+  if (!loans) return with_proper_bools(tensor.clone().view(dtype));
   loans->push_back(std::move(array));
   return tensor;
 }

@@ -39,6 +39,14 @@ Value adapt_input(const Target& target, const Value& value) {
   return stays ? value : move_to(target.device, value);
 }
 
+// Callers of other runtimes give a scalar as a vector of one element, which is all that some languages can make.
+Value as_declared(const Value& value, const Type& declared) {
+  const bool is_boxed = declared.kind == Type::Kind::kTensor && declared.shape && declared.shape->empty() &&
+                        value.element_type() != ElementType::kUndefined && value.shape() == at::IntArrayRef{1};
+  if (!is_boxed) return with_proper_bools(value);
+  return value.is_strings() ? Strings{{}, value.strings().items} : with_proper_bools(value.tensor().squeeze(0));
+}
+
 // A run in float64 also takes doubles where the model declares a narrower real type.
 void check_input(const Value& value, const Type& declared, Precision precision) {
   const bool is_widened = precision == Precision::kFloat64 && value.element_type() == ElementType::kDouble &&
@@ -197,8 +205,9 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
     ++used;
     in_context([&] { return text("input '{}'", info.name); },
                [&] {
-                 check_input(found->second, info.type, state.target.precision);
-                 arguments.push_back(adapt_input(state.target, found->second));
+                 const Value given = as_declared(found->second, info.type);
+                 check_input(given, info.type, state.target.precision);
+                 arguments.push_back(adapt_input(state.target, given));
                });
   };
   for (const ValueInfo& info : state.inputs) bind(info, nullptr);

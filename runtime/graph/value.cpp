@@ -100,6 +100,24 @@ std::vector<double> to_doubles(const Tensor& tensor) { return elements<double>(t
 int64_t to_int(const Tensor& tensor) { return only_element<int64_t>(tensor); }
 double to_double(const Tensor& tensor) { return only_element<double>(tensor); }
 
+Value with_proper_bools(const Value& value) {
+  if (value.is_sequence()) {
+    Sequence proper;
+    for (const Value& item : value.sequence().items) proper.items.push_back(with_proper_bools(item));
+    return proper;
+  }
+  if (!value.is_tensor() || value.tensor().scalar_type() != at::kBool) return value;
+  if (const Tensor& bools = value.tensor(); bools.is_cpu() && bools.is_contiguous()) {
+    const auto* bytes = static_cast<const uint8_t*>(bools.const_data_ptr());
+    const int64_t count = bools.numel();
+    uint8_t all_bits = 0;
+#pragma omp simd reduction(| : all_bits)
+    for (int64_t i = 0; i < count; ++i) all_bits |= bytes[i];
+    if (all_bits <= 1) return value;
+  }
+  return value.tensor().view(at::kByte) != 0;
+}
+
 Tensor int_tensor(at::IntArrayRef values) {
   Tensor result = allocate({std::ssize(values)}, at::kLong);
   std::ranges::copy(values, result.data_ptr<int64_t>());

@@ -119,6 +119,8 @@ std::vector<double> to_doubles(const Tensor& tensor);
 int64_t to_int(const Tensor& tensor);
 double to_double(const Tensor& tensor);
 
+/// The value with 1 for true in its bool tensors. Other libraries take any byte but 0 for true, and kernels do not.
+Value with_proper_bools(const Value& value);
 /// The value with its float16, bfloat16 and float tensors as doubles.
 Value widen_to_float64(const Value& value);
 
