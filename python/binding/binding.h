@@ -35,4 +35,7 @@ void bind_session(py::module_& module);
 void bind_parity(py::module_& module);
 void bind_trace(py::module_& module);
 
+/// Calls `work` without the GIL. Python's signal handlers run meanwhile, and what one raises ends the work.
+void run_interruptibly(c10::function_ref<void()> work);
+
 }  // namespace rushlight::python

@@ -46,8 +46,9 @@ void bind_parity(py::module_& module) {
                         Bounds atol, Bounds rtol) {
     const Feeds feeds = to_feeds(inputs, model.graph.inputs);
     const Suspect suspect = suspect_of(given, model);
-    const py::gil_scoped_release released;
-    return compare(model, feeds, suspect, {std::move(atol), std::move(rtol), &registry});
+    std::optional<Report> report;
+    run_interruptibly([&] { report = compare(model, feeds, suspect, {std::move(atol), std::move(rtol), &registry}); });
+    return *std::move(report);
   };
   module.def("compare", judge, py::keep_alive<0, 1>());
 }

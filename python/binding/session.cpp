@@ -1,4 +1,6 @@
 // Models, registries and sessions.
+#include <unistd.h>
+
 #include <algorithm>
 
 #include <pybind11/numpy.h>
@@ -89,11 +91,10 @@ py::list run(const Session& session, const std::optional<Names>& wanted, const p
                                    [&] { return to_value(item.second, input.type, &loans); });
   }
   std::vector<Value> results;
-  {
-    const py::gil_scoped_release released;
+  run_interruptibly([&] {
     results = session.run(feeds,
                           {.stop = stop ? stop->get_token() : std::stop_token{}, .record_gradients = record_gradients});
-  }
+  });
   py::list converted(positions.size());
   for (size_t i = 0; i < positions.size(); ++i) converted[i] = to_python(results[positions[i]], as_torch);
   return converted;
@@ -129,6 +130,23 @@ void bind_model(py::module_& module) {
 }
 
 }  // namespace
+
+void run_interruptibly(c10::function_ref<void()> work) {
+  std::optional<py::error_already_set> raised;
+  const Interruption interruption([&] {
+    if (gettid() != getpid()) return false;  // Only the main thread runs handlers.
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) raised.emplace();
+    return raised.has_value();
+  });
+  try {
+    const py::gil_scoped_release released;
+    work();
+  } catch (const Error&) {
+    if (!raised) throw;
+  }
+  if (raised) throw py::error_already_set(*raised);
+}
 
 SessionOptions session_options(const std::string& plan, const std::string& device, const std::string& precision) {
   static const std::map<std::string, Precision> kPrecisions{{"model", Precision::kModel},

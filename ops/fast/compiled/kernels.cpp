@@ -105,8 +105,10 @@ void load_inputs(Machine& machine, const Program& program, const Call& call, siz
   }
 }
 
-void run_iteration(const Machine& machine, const Program& program, std::vector<Stack>& stacks, const Context& context) {
-  context.check_cancelled();
+void run_iteration(const Machine& machine, const Program& program, std::vector<Stack>& stacks, int64_t index,
+                   const Context& context) {
+  constexpr int64_t kIterationsBetweenChecks = 16;  // An iteration may take no longer than a check.
+  if (index % kIterationsBetweenChecks == 0) context.check_cancelled();
   machine.run(program.body);
   for (Stack& stack : stacks) stack.push(machine);
   machine.run(program.commit);
@@ -147,7 +149,7 @@ Kernel compiled_loop(const Node& node, const Target& target) {
     machine.run(program->setup);
     for (int64_t i = 0; i < limit && (keeps_going != 0 || !heeds_condition); ++i) {
       machine.set_integer(program->inputs[0].offset, i);
-      run_iteration(machine, *program, stacks, call.context());
+      run_iteration(machine, *program, stacks, i, call.context());
     }
     for (size_t i = 2; i < given; ++i) call.set(i - 2, machine.read(program->inputs[i]));
     for (size_t i = 0; i < stacks.size(); ++i) call.set(given - 2 + i, stacks[i].result());
@@ -203,7 +205,7 @@ Kernel compiled_scan(const Node& node, const Target& target) {
     for (int64_t step = 0; step < length; ++step) {
       for (Feed& feed : feeds)
         copy(feed.to, std::exchange(feed.next, feed.next + feed.count), nullptr, nullptr, feed.count);
-      run_iteration(machine, *program, stacks, call.context());
+      run_iteration(machine, *program, stacks, step, call.context());
     }
     for (size_t i = 0; i < layout.states; ++i) call.set(i, machine.read(program->inputs[i]));
     for (size_t i = 0; i < stacks.size(); ++i) {

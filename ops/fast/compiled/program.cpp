@@ -5,8 +5,16 @@
 
 namespace rushlight::ops::fast {
 
-Machine::Machine(const Program& program) {
-  thread_local Tensor memory;
+namespace {
+
+// A machine borrows it, since a signal's handler may start another on the same thread.
+thread_local Tensor spare_memory;
+
+}  // namespace
+
+Machine::~Machine() { spare_memory = std::move(memory); }
+
+Machine::Machine(const Program& program) : memory(std::move(spare_memory)) {
   if (!memory.defined() || memory.numel() < std::ssize(program.image)) memory = allocate({std::ssize(program.image)});
   array = static_cast<float*>(memory.data_ptr());
   std::ranges::copy(program.image, array);

@@ -42,10 +42,14 @@ struct Program {
   Instructions commit;  ///< Moves the new states to where the next iteration reads them.
 };
 
-/// The state of one run of a program. A thread has one at a time.
+/// The state of one run of a program.
 struct Machine {
   explicit Machine(const Program& program);
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine();
 
+  Tensor memory;
   float* array;
   Tensors large_inputs;
 

@@ -2,6 +2,8 @@
 
 #include <ATen/core/Generator.h>
 
+#include <atomic>
+#include <functional>
 #include <map>
 #include <optional>
 #include <stop_token>
@@ -33,6 +35,27 @@ class Observer {
   virtual void after(const Node& /*node*/, const Call& /*call*/) {}
 };
 
+/// While it exists, the runs on this thread ask `is_wanted` about ten times a second whether to stop. It serves a
+/// host that can look for signals only on that thread, as Python.
+class Interruption {
+ public:
+  explicit Interruption(std::function<bool()> is_wanted);
+  Interruption(const Interruption&) = delete;
+  Interruption& operator=(const Interruption&) = delete;
+  ~Interruption();
+
+  /// Null if this thread has none.
+  static Interruption* current();
+  /// Any thread may call it.
+  bool has_happened();
+
+ private:
+  std::function<bool()> is_wanted_;
+  Interruption* outer_;
+  int64_t next_question_ = 0;
+  std::atomic<bool> has_happened_ = false;
+};
+
 /// The state of one run.
 class Context {
  public:
@@ -50,7 +73,9 @@ class Context {
   std::vector<Scope> scopes;
 
   at::TensorOptions options(at::ScalarType dtype) const { return at::TensorOptions(dtype).device(device); }
-  void check_cancelled() const { require(!stop.stop_requested(), "the run was cancelled"); }
+  void check_cancelled() const {
+    require(!stop.stop_requested() && !(interruption_ && interruption_->has_happened()), "the run was cancelled");
+  }
   void begin_iteration(int64_t iteration) {
     check_cancelled();
     if (!scopes.empty()) scopes.back().iteration = iteration;
@@ -59,6 +84,7 @@ class Context {
   at::Generator generator(const void* owner, std::optional<float> seed);
 
  private:
+  Interruption* interruption_ = Interruption::current();
   std::map<const void*, at::Generator> generators_;
 };
 
