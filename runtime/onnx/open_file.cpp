@@ -23,6 +23,17 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
+// In the Hugging Face cache, <cache>/models--a--b/snapshots/<commit>/ holds links to the blobs of that repository,
+// which may be links to those of the whole cache. Neither folder of blobs may itself be a link to elsewhere.
+bool is_hub_blob(const fs::path& file, const fs::path& model_folder) {
+  for (fs::path folder = model_folder; folder.has_relative_path(); folder = folder.parent_path()) {
+    const fs::path repository = folder.parent_path();
+    if (folder.filename() == "snapshots" && repository.filename().string().find("--") != std::string::npos)
+      return is_inside(file, repository / "blobs") || is_inside(file, repository.parent_path() / "blobs");
+  }
+  return false;
+}
+
 uint64_t parse_size(const onnx::StringStringEntryProto& entry) {
   uint64_t number = 0;
   const char* end = entry.value().data() + entry.value().size();
@@ -128,9 +139,10 @@ Blob external_data(const onnx::TensorProto& proto, uint64_t size, const DataSour
   if (!source.folder) fail("its data is in the file '{}', but no folder was given for it", location);
   const fs::path folder = fs::weakly_canonical(*source.folder);
   const fs::path file = fs::weakly_canonical(folder / location);
-  // In a download cache, the model and its data are both links into one folder of blobs.
-  const bool is_cached = source.resolved && is_inside((folder / location).lexically_normal(), folder) &&
-                         file.parent_path() == source.resolved->parent_path();
+  // In other download caches, the model and its data are both links into one folder.
+  const bool is_beside_model = source.resolved && file.parent_path() == source.resolved->parent_path();
+  const bool is_cached =
+      is_inside((folder / location).lexically_normal(), folder) && (is_beside_model || is_hub_blob(file, folder));
   require(is_inside(file, folder) || is_cached, "its external data '{}' is outside the model's folder", location);
   require(fs::is_regular_file(file), "its external data file '{}' is missing", (*source.folder / location).string());
   const auto data = std::make_shared<OpenFile>(file);
