@@ -1,6 +1,8 @@
 // What the command line asks for. Only main.cpp knows how it is spelled.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -71,6 +73,9 @@ void refuse_to_overwrite(const Paths& read, const Paths& written);
 class MappedModel {
  public:
   explicit MappedModel(const std::filesystem::path& path);
+  MappedModel(const MappedModel&) = delete;
+  MappedModel& operator=(const MappedModel&) = delete;
+  ~MappedModel();
   /// To be called before a result is trusted.
   void require_unchanged() const;
 
@@ -78,7 +83,9 @@ class MappedModel {
   Paths files;
 
  private:
-  std::filesystem::file_time_type written_;
+  int descriptor_;
+  std::filesystem::path path_;
+  struct stat before_{};
 };
 
 ExitStatus run_command(const Arguments& arguments);

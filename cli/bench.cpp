@@ -34,7 +34,8 @@ double peak_resident_megabytes() {
 
 ExitStatus bench_command(const Arguments& arguments) {
   const Stopwatch loading;
-  const Session session(MappedModel(arguments.model).model, arguments.session);
+  MappedModel source(arguments.model);
+  const Session session(std::move(source.model), arguments.session);
   const double load = loading.milliseconds();
   Feeds feeds = gather_inputs(arguments.inputs, session);
   for (auto& [name, value] : feeds) value = move_to(session.device(), value);
@@ -58,6 +59,7 @@ ExitStatus bench_command(const Arguments& arguments) {
       progress.set_fraction(timing.milliseconds() / budget);
     }
   }
+  source.require_unchanged();
   std::ranges::sort(times);
   const double median = times[times.size() / 2];
   const double slow = times[times.size() * 9 / 10];
