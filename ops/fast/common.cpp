@@ -70,8 +70,12 @@ Kernel or_original(const Node& fused, const Target& target, std::function<bool(C
     std::vector<Value> inputs;
     inputs.reserve(call.input_count());
     for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(call.take(i));
-    std::vector<Value> outputs = original.run(std::move(inputs), call.context());
-    for (size_t i = 0; i < outputs.size(); ++i) call.set(i, std::move(outputs[i]));
+    try {
+      std::vector<Value> outputs = original.run(std::move(inputs), call.context());
+      for (size_t i = 0; i < outputs.size(); ++i) call.set(i, std::move(outputs[i]));
+    } catch (const Error& error) {
+      throw LocatedError(error.what());
+    }
   };
 }
 

@@ -71,23 +71,30 @@ void run_observed(const Step& step, Call& call) {
 
 std::string locate(const Step& step, const Call& call) {
   Names inputs;
-  for (size_t i = 0; i + step.node.captures < call.input_count(); ++i) inputs.push_back(describe(call.input(i)));
+  for (size_t i = 0; i + step.node.captures < call.input_count(); ++i) {
+    const bool was_taken = call.is_expiring(i) && call.input(i).is_none();
+    if (was_taken) return step.node.label();
+    inputs.push_back(describe(call.input(i)));
+  }
   return inputs.empty() ? step.node.label() : text("{} on {}", step.node.label(), join(inputs));
 }
 
 void run_step(const Step& step, Frame& frame, Context& context) {
   context.check_cancelled();
   Call call = frame.call_for(step, context);
-  in_context([&] { return locate(step, call); },
-             [&] {
-               check_types(step, call);
-               if (context.observer) [[unlikely]] {
-                 run_observed(step, call);
-               } else {
-                 step.kernel(call);
-               }
-               check_sizes(call);
-             });
+  try {
+    check_types(step, call);
+    if (context.observer) [[unlikely]] {
+      run_observed(step, call);
+    } else {
+      step.kernel(call);
+    }
+    check_sizes(call);
+  } catch (const LocatedError& error) {
+    throw Error(error.what());
+  } catch (const std::exception& error) {
+    fail("{}: {}", locate(step, call), cause_of(error));
+  }
 }
 
 }  // namespace

@@ -33,6 +33,12 @@ Graph plain_graph(Model model, const Registry& registry = standard_registry());
 /// Lets the subgraphs of such a graph's node read outer values by name again, as they do in a file.
 void make_captures_implicit(Node& node);
 
+/// What a kernel throws when the message already names the node of the model, so that the executor adds nothing.
+class LocatedError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The kernel of a single node of a prepared graph.
 Kernel build_kernel(const Node& node, const Target& target);
 /// Runs a kernel outside any plan.
