@@ -41,9 +41,7 @@ class Body {
   // What the outputs from `first` on would stack to, if the body never ran. ONNX's inference from the actual
   // inputs comes first, then what the file declares; a size that neither knows is 0.
   Values stacks_of_nothing(Values inputs, const Call& call, size_t first, const Ints& axes) const {
-    std::vector<Type> types;
-    for (const Value& input : with_captures(std::move(inputs), call)) types.push_back(Type::of(input));
-    const std::vector<Type> inferred = infer_output_types(*outline_, types);
+    const std::vector<Type> inferred = infer_types(with_captures(std::move(inputs), call));
     Values stacks;
     for (size_t i = first; i < inferred.size(); ++i) {
       const Type& declared = outline_->outputs[i].type;
@@ -58,6 +56,20 @@ class Body {
   }
 
  private:
+  // A small captured tensor may hold a shape, axes or scales, so inference is given its elements too.
+  std::vector<Type> infer_types(const Values& inputs) const {
+    Graph graph = *outline_;
+    std::vector<Type> types;
+    for (const Value& input : inputs) {
+      const bool is_captured = types.size() >= inputs.size() - captures_;
+      std::string& name = graph.inputs[types.size()].name;
+      if (is_captured && !name.empty() && input.is_tensor() && input.tensor().numel() <= kLargestHostTensor)
+        graph.initializers.push_back({std::exchange(name, ""), move_to(at::kCPU, input)});
+      types.push_back(Type::of(input));
+    }
+    return infer_output_types(graph, types);
+  }
+
   static Ints settle_shape(const Type& inferred, const Type& declared) {
     const std::vector<Dimension> stated = declared.shape.value_or(std::vector<Dimension>{});
     const std::vector<Dimension> dimensions = inferred.shape.value_or(stated);
@@ -246,8 +258,9 @@ Kernel loop_kernel(const Node& node, const Target& target) {
     for (size_t i = 0; i < states; ++i) carried_values.push_back(call.take(2 + i));
     std::vector<Values> scanned(outputs - states);
     int64_t trips = 0;
-    // With a trip count and no condition input, the standard ignores the body's condition.
-    for (; trips < limit && ((has_limit && !has_condition) || truth_of(carried_values[1])); ++trips) {
+    // Without a condition input the standard would ignore the body's condition, but that is how onnxscript writes
+    // break.
+    for (; trips < limit && truth_of(carried_values[1]); ++trips) {
       Values results = in_iteration(call.context(), trips, [&] { return body.run(std::move(carried_values), call); });
       for (size_t i = 0; i < scanned.size(); ++i) {
         const Value& part = scanned[i].emplace_back(std::move(results[1 + states + i]));

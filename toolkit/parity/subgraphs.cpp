@@ -113,17 +113,16 @@ Tracks Judge::walk_body(const Graph& body, Tracks arguments, const Node& owner, 
 std::optional<Tracks> Judge::walk_loop(const Node& node, const Tracks& inputs, const std::string& suffix) {
   const auto& body = node.attr<Graph>("body");
   const int64_t limit = node.has_input(0) ? to_int(inputs[0].local.tensor()) : INT64_MAX;
-  const bool has_condition = node.has_input(1) || !node.has_input(0);
   // The condition, then the states.
   Tracks carried(inputs.begin() + 1, inputs.end() - static_cast<ptrdiff_t>(node.captures));
   if (!node.has_input(1)) carried[0] = certain(at::scalar_tensor(true, at::kBool));
   std::vector<Tracks> scanned(body.outputs.size() - carried.size());
   int64_t trips = 0;
-  for (; trips < limit && (!has_condition || is_true(carried[0])); ++trips) {
+  for (; trips < limit && is_true(carried[0]); ++trips) {
     const size_t count = carried.size();
     carried.insert(carried.begin(), certain(int_scalar(trips)));
     carried = walk_body(body, std::move(carried), node, inputs, text("{}@{}", suffix, trips));
-    if (has_condition && carried[0].is_unknown) return std::nullopt;
+    if (carried[0].is_unknown) return std::nullopt;
     for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(carried[count + i]);
     carried.resize(count);
   }

@@ -68,7 +68,7 @@ Function as_function(Graph body) {
 TracedList Tracer::loop(const Argument& trips, const Arguments& states,
                         const std::function<Step(const Traced&, const TracedList&)>& body, const Argument& condition) {
   Recording& recording = *recording_;
-  // Without a condition input, the standard would ignore the body's.
+  // Without a condition input, a runtime that follows the standard's letter would ignore the body's.
   Inputs inputs{recording.materialize(trips, ElementType::kInt64),
                 recording.materialize(condition, ElementType::kBool)};
   if (!inputs[1]) inputs[1] = recording.required(true);

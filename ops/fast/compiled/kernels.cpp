@@ -126,7 +126,6 @@ Kernel compiled_loop(const Node& node, const Target& target) {
   const auto attempt = [given, programs = Programs(node.attr<Graph>("body"), target)](Call& call) {
     const Value& condition = call.input(1);
     const int64_t limit = call.input(0).is_none() ? INT64_MAX : to_int(call.input(0).tensor());
-    const bool heeds_condition = call.input(0).is_none() || !condition.is_none();
     if (limit <= 0 ||
         (!condition.is_none() && (condition.element_type() != ElementType::kBool || to_int(condition.tensor()) == 0)))
       return false;
@@ -144,10 +143,11 @@ Kernel compiled_loop(const Node& node, const Target& target) {
     Machine machine(*program);
     load_inputs(machine, *program, call, 2, call.input_count());
     float& keeps_going = machine.array[program->inputs[1].offset] = 1;
+    const bool never_breaks = !call.input(0).is_none() && program->outputs[0].offset == program->inputs[1].offset;
     std::vector<Stack> stacks =
-        stacks_from(*program, given - 1, heeds_condition ? std::min(limit, kFirstCapacity) : limit);
+        stacks_from(*program, given - 1, never_breaks ? limit : std::min(limit, kFirstCapacity));
     machine.run(program->setup);
-    for (int64_t i = 0; i < limit && (keeps_going != 0 || !heeds_condition); ++i) {
+    for (int64_t i = 0; i < limit && keeps_going != 0; ++i) {
       machine.set_integer(program->inputs[0].offset, i);
       run_iteration(machine, *program, stacks, i, call.context());
     }
