@@ -77,6 +77,13 @@ Tensor double_tensor(const Floats& values) { return at::tensor(values, at::kDoub
 
 Value string_list(Names items) { return Strings{{std::ssize(items)}, std::move(items)}; }
 
+Tensor join_along(const Tensors& parts, int64_t axis) {
+  Tensors filled;
+  std::ranges::copy_if(parts, std::back_inserter(filled), [](const Tensor& part) { return part.numel() > 0; });
+  const Tensors& joined = filled.empty() ? parts : filled;
+  return at::cat(joined, normalize_axis(axis, std::ranges::max(joined, {}, &Tensor::dim).dim()));
+}
+
 Value concatenate(std::span<const Value> values, int64_t axis, bool new_axis) {
   require(!values.empty(), "there is nothing to concatenate");
   const Carrier carrier(Carry::kBits, values);
@@ -85,8 +92,8 @@ Value concatenate(std::span<const Value> values, int64_t axis, bool new_axis) {
   if (const auto on_device = std::ranges::find_if_not(parts, &Tensor::is_cpu); on_device != parts.end()) {
     for (const at::Device device = on_device->device(); Tensor& part : parts) part = upload(part, device);
   }
-  axis = normalize_axis(axis, parts[0].dim() + (new_axis ? 1 : 0));
-  return carrier.decode(new_axis ? at::stack(parts, axis) : at::cat(parts, axis));
+  return carrier.decode(new_axis ? at::stack(parts, normalize_axis(axis, parts[0].dim() + 1))
+                                 : join_along(parts, axis));
 }
 
 }  // namespace rushlight::ops

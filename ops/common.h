@@ -45,6 +45,9 @@ Value carried(Carry modes, const Value& value, const Function& function) {
   const Carrier carrier(modes, {&value, 1});
   return carrier.decode(function(carrier.encode(value)));
 }
+/// As at::cat, but a part without elements is skipped whatever its sizes, as in ONNX Runtime. Exporters start a growing
+/// tensor from one whose sizes are all 0.
+Tensor join_along(const Tensors& parts, int64_t axis);
 /// Concatenates, or stacks along a new axis, tensors of any one element type.
 Value concatenate(std::span<const Value> values, int64_t axis, bool new_axis);
 

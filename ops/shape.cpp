@@ -108,10 +108,7 @@ Tensor tile_1(const Tensor& x, int64_t tiles, int64_t axis) {
 }
 
 Kernel concat(const Node& node) {
-  return [axis = node.attr<int64_t>("axis", 1)](const Tensors& parts) {
-    const auto widest = std::ranges::max_element(parts, {}, &Tensor::dim);
-    return at::cat(parts, normalize_axis(axis, widest->dim()));
-  };
+  return [axis = node.attr<int64_t>("axis", 1)](const Tensors& parts) { return join_along(parts, axis); };
 }
 
 Kernel split(const Node& node) {

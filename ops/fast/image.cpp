@@ -37,11 +37,14 @@ Names channel_parts(const GraphView& graph, const std::string& value) {
 }
 
 Sources::Sources(const Call& call, bool has_residual, int64_t rank) {
-  for (size_t i = 0; i + (has_residual ? 1 : 0) < call.input_count(); ++i) {
-    const Tensor& image = images.emplace_back(call.input(i).tensor());
+  for (size_t i = 0; i + (has_residual ? 1 : 0) < call.input_count(); ++i) images.push_back(call.input(i).tensor());
+  const auto is_empty = [](const Tensor& image) { return image.numel() == 0; };
+  if (!std::ranges::all_of(images, is_empty)) std::erase_if(images, is_empty);  // As Concat does.
+  for (const Tensor& image : images) {
     require(image.scalar_type() == at::kFloat && image.dim() == rank, "the input must be float, of rank {}", rank);
-    const int64_t channels = i == 0 ? 0 : std::exchange(shape[1], image.size(1));
-    require(i == 0 || image.sizes() == shape, "the concatenated inputs differ in shape");
+    const bool is_first = shape.empty();
+    const int64_t channels = is_first ? 0 : std::exchange(shape[1], image.size(1));
+    require(is_first || image.sizes() == shape, "the concatenated inputs differ in shape");
     shape = image.sizes().vec();
     shape[1] += channels;
   }
