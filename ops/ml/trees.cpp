@@ -105,6 +105,14 @@ Kernel tree_ensemble_regressor(const Node& node) {
   };
 }
 
+// The first class with the highest probability. Votes such as 1/10 are stored as floats, each up to 2^-24 of itself
+// off, so the sums of an even vote may differ by twice that. Twice as much again counts as even.
+Tensor first_likeliest(const Tensor& probabilities) {
+  constexpr double kEven = 0x1p-22;
+  const Tensor highest = probabilities.amax(1, true);
+  return probabilities.clamp_max(highest - highest.abs() * kEven).argmax(1);
+}
+
 Kernel tree_ensemble_classifier(const Node& node) {
   const Value labels = labels_of(node);
   const PostTransform transform = post_transform_of(node);
@@ -117,13 +125,15 @@ Kernel tree_ensemble_classifier(const Node& node) {
   const bool is_probability =
       (transform == PostTransform::kNone || transform == PostTransform::kProbit) &&
       (numbers_attr(node, {"class_weights_as_tensor", "class_weights"}) >= 0).all().item<bool>();
+  const bool has_rounded_votes = is_probability && !node.attributes.contains("class_weights_as_tensor");
   if (is_binary && base.numel() == 2) base = base[classes[0] == 0 ? 0 : 1];
   if (is_binary) std::ranges::fill(classes, 0);
   return [=, forest = read_numbered_trees(node, "class", classes, is_binary ? 1 : labels.shape()[0], Aggregate::kSum)](
              const Tensor& x, Context& context) {
     Tensor scores = plus(forest(x), base);
     if (is_binary) scores = at::cat({is_probability ? 1 - scores : -scores, scores}, 1);
-    return std::tuple(pick(labels, scores.argmax(1)), as_declared(transform_scores(scores, transform), context));
+    const Tensor winners = has_rounded_votes ? first_likeliest(scores) : scores.argmax(1);
+    return std::tuple(pick(labels, winners), as_declared(transform_scores(scores, transform), context));
   };
 }
 
