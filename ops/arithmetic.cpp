@@ -143,7 +143,10 @@ Kernel bit_shift(const Node& node) {
 Tensor add(const Tensor& a, const Tensor& b) { return a + b; }
 
 Tensor mean(const Tensors& inputs) {
-  return std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0], add) / std::ssize(inputs);
+  // In double, so that the mean of equal floats is that float.
+  const auto add_wide = [](const Tensor& sum, const Tensor& x) { return sum + x.to(at::kDouble); };
+  const Tensor sum = std::accumulate(inputs.begin() + 1, inputs.end(), inputs[0].to(at::kDouble), add_wide);
+  return (sum / std::ssize(inputs)).to(inputs[0].scalar_type());
 }
 
 Tensor where(const Tensor& condition, const Tensor& x, const Tensor& y) { return at::where(condition, x, y); }

@@ -48,6 +48,10 @@ Tensor clamp_or_fail(const Tensor& indices, int64_t lowest, int64_t highest, std
   return clamped;
 }
 
+Tensor mean_over(const Tensor& x, at::IntArrayRef axes) {
+  return x.mean(axes, true, x.is_floating_point() ? at::kDouble : x.scalar_type()).to(x.scalar_type());
+}
+
 Tensor along_axis(const Tensor& vector, int64_t axis, int64_t rank) {
   Ints shape(static_cast<size_t>(rank), 1);
   shape[static_cast<size_t>(normalize_axis(axis, rank))] = vector.numel();

@@ -25,6 +25,8 @@ Tensor wrap_indices(const Tensor& indices, int64_t size);
 /// Fails with `cause` if an index lies outside [lowest, highest]. A device that meets a bad index is lost to the
 /// process, and asking it would mean waiting. So there the run goes on with the nearest good one, and fails at its end.
 Tensor clamp_or_fail(const Tensor& indices, int64_t lowest, int64_t highest, std::string_view cause);
+/// The mean over some axes, which are kept. It is summed in double, so that the mean of equal floats is that float.
+Tensor mean_over(const Tensor& x, at::IntArrayRef axes);
 /// A vector reshaped so that it broadcasts along one axis of a tensor of this rank.
 Tensor along_axis(const Tensor& vector, int64_t axis, int64_t rank);
 /// The axes before `axis` as rows, the others as columns.

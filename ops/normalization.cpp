@@ -10,7 +10,7 @@ Tensor at_least_float(const Tensor& x) { return x.scalar_type() == at::kDouble ?
 
 // The mean, and the variance of the population.
 std::pair<Tensor, Tensor> moments(const Tensor& x, at::IntArrayRef axes) {
-  const Tensor mean = x.mean(axes, true);
+  const Tensor mean = mean_over(x, axes);
   return {mean, (x - mean).square().mean(axes, true)};
 }
 

@@ -37,7 +37,8 @@ Tensor fold_windows(const Tensor& x, const Geometry& g, const at::Scalar& neutra
 
 bool is_dense_2d(const Geometry& g) { return g.axes() == 2 && g.dilations == Ints{1, 1}; }
 
-Tensor window_sums(const Tensor& x, const Geometry& g) {
+Tensor window_sums(const Tensor& x, const Geometry& whole) {
+  const Geometry g = whole.trimmed();
   if (is_dense_2d(g) && !is_empty(x, g))
     return at::avg_pool2d(pad_constant(x, g.exact_pads()), g.kernel, g.strides, 0, false, true, 1);
   return fold_windows(x, g, 0, [](const Tensor& a, const Tensor& b) { return a + b; });
@@ -73,7 +74,7 @@ Tensor max_indices(const Tensor& x, const Geometry& g, bool column_major) {
 Kernel max_pool_kernel(const Node& node) {
   return [window = Window(node), column_major = node.flag("storage_order"),
           wants_indices = node.has_output(1)](const Tensor& x) {
-    const Geometry g = window.over(x.sizes());
+    const Geometry g = window.over(x.sizes()).trimmed();
     return std::tuple(max_pool(x, g), wants_indices ? max_indices(x, g, column_major) : Tensor{});
   };
 }
@@ -129,18 +130,29 @@ Tensor max_pool(const Tensor& x, const Geometry& g) {
   return fold_windows(x, g, lowest, at::maximum);
 }
 
-Tensor average_pool(const Tensor& x, const Geometry& g, bool count_pads) {
+Ints pooled_counts(const Geometry& g, size_t axis, bool count_pads) {
   // What a last window overhangs under ceil_mode is not padding, and is never counted.
-  Tensor counts = at::ones({}, at::kLong);
-  for (size_t i = 0; i < g.axes(); ++i) {
-    const Tensor taps = g.taps(i);
-    const Tensor counted = count_pads ? taps < g.input[i] + g.pads_end[i] : (taps >= 0) & (taps < g.input[i]);
-    counts = counts.unsqueeze(-1) * counted.sum(1);
+  const int64_t begin = count_pads ? -g.pads_begin[axis] : 0;
+  const int64_t end = g.input[axis] + (count_pads ? g.pads_end[axis] : 0);
+  Ints counts(static_cast<size_t>(element_count({g.output[axis]})));
+  for (int64_t start = -g.pads_begin[axis]; int64_t& count : counts) {
+    const auto taps_before = [&](int64_t position) {
+      return std::clamp<int64_t>(ceil_div(position - start, g.dilations[axis]), 0, g.kernel[axis]);
+    };
+    count = taps_before(end) - taps_before(begin);
+    start += g.strides[axis];
   }
-  return window_sums(x, g) / upload(counts, x.options());
+  return counts;
 }
 
-Tensor global_average_pool(const Tensor& x) { return x.mean(spatial_axes(x), true); }
+// The sums are doubles, so that the average of equal pixels is that pixel.
+Tensor average_pool(const Tensor& x, const Geometry& g, bool count_pads) {
+  Tensor counts = at::ones({}, at::kDouble);
+  for (size_t i = 0; i < g.axes(); ++i) counts = counts.unsqueeze(-1) * int_tensor(pooled_counts(g, i, count_pads));
+  return (window_sums(x.to(at::kDouble), g) / upload(counts, x.device())).to(x.scalar_type());
+}
+
+Tensor global_average_pool(const Tensor& x) { return mean_over(x, spatial_axes(x)); }
 
 void add_pool_ops(Registry& ops) {
   ops.add("AveragePool", 1, average_pool_kernel).carry(Carry::kHalfAsFloat);

@@ -34,7 +34,7 @@ Tensor product(const Tensor& x, at::IntArrayRef axes) {
 }
 
 Tensor mean(const Tensor& x, at::IntArrayRef axes) {
-  if (x.is_floating_point()) return x.mean(axes, true);
+  if (x.is_floating_point()) return mean_over(x, axes);
   const int64_t count = std::max<int64_t>(reduced_count(x, axes), 1);
   // Quotients and remainders are summed apart, so that nothing overflows. The result is truncated.
   const auto exact_mean = [&](const Tensor& ordered) {

@@ -32,8 +32,22 @@ Tensor Geometry::taps(size_t axis) const {
   return starts.unsqueeze(1) + at::arange(kernel[axis]) * dilations[axis];
 }
 
+Geometry Geometry::trimmed() const {
+  Geometry g = *this;
+  for (size_t i = 0; i < axes(); ++i) {
+    // The first window reaches the input's end with the most taps, and the last one its beginning with the fewest.
+    g.kernel[i] = std::clamp<int64_t>(ceil_div(input[i] + pads_begin[i], dilations[i]), 1, kernel[i]);
+    const int64_t last_start = std::max<int64_t>(output[i] - 1, 0) * strides[i] - pads_begin[i];
+    const int64_t leading = std::clamp<int64_t>(-last_start / dilations[i], 0, g.kernel[i] - 1);
+    g.kernel[i] -= leading;
+    g.pads_begin[i] -= leading * dilations[i];
+  }
+  return g;
+}
+
 Window::Window(const Node& node)
     : ceil_mode_(node.flag("ceil_mode")),
+      is_pool_(node.op_type.ends_with("Pool")),
       kernel_(bounded_attr(node, "kernel_shape", 1)),
       strides_(bounded_attr(node, "strides", 1)),
       dilations_(bounded_attr(node, "dilations", 1)),
@@ -78,6 +92,8 @@ Geometry Window::over(at::IntArrayRef shape, at::IntArrayRef kernel) const {
     const int64_t room = g.input[i] + g.pads_begin[i] + g.pads_end[i] - g.extent(i);
     const bool rounds_up = ceil_mode_ && auto_pad_ == AutoPad::kNotSet;
     int64_t size = (rounds_up ? ceil_div(room, g.strides[i]) : -ceil_div(-room, g.strides[i])) + 1;
+    // ONNX's shape inference divides toward zero, so a pool's first window may overhang by less than a stride.
+    if (is_pool_ && !rounds_up && g.input[i] > 0) size = room / g.strides[i] + 1;
     // A window that would start in the end padding is dropped.
     if (rounds_up && (size - 1) * g.strides[i] >= g.input[i] + g.pads_begin[i]) --size;
     require(size >= 0, "a window of {} does not fit axis {}, which has {} elements", g.extent(i), i + 2, g.input[i]);

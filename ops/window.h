@@ -22,6 +22,9 @@ struct Geometry {
   Ints exact_pads() const;
   /// [output, kernel]: the input position of each tap along an axis. Those in the padding are out of range.
   Tensor taps(size_t axis) const;
+  /// The same windows without the taps that lie in the padding for all of them. A pool's kernel may be far larger
+  /// than its input.
+  Geometry trimmed() const;
 };
 
 /// The window attributes of a node.
@@ -43,6 +46,7 @@ class Window {
 
   AutoPad auto_pad_ = AutoPad::kNotSet;
   bool ceil_mode_;
+  bool is_pool_;
   Ints kernel_;
   Ints strides_;
   Ints dilations_;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/fast/image.h"
+#include "ops/pool.h"
 
 namespace rushlight::ops::fast {
 namespace {
@@ -15,7 +16,7 @@ Kernel max_pool(const Node& node, const Target& target) {
   return or_original(node, target, [window = Window(node)](Call& call) {
     const Tensor& x = call.input(0).tensor();
     if (!is_image(x)) return false;
-    const Geometry g = window.over(x.sizes());
+    const Geometry g = window.over(x.sizes()).trimmed();
     if (element_count(g.output) == 0) return false;
     const Tensor y = allocate_channels_last(image_shape(x.size(0), x.size(1), g.output));
     Stencil(as_planar(g), x.size(1), -HUGE_VALF, simd::images().max_pool).slide(x, y);
@@ -24,39 +25,25 @@ Kernel max_pool(const Node& node, const Target& target) {
   });
 }
 
-// A depthwise convolution with equal weights, if all windows count the same number of pixels.
+// If all windows count the same number of pixels.
 Kernel average_pool(const Node& node, const Target& target) {
   return or_original(node, target, [window = Window(node), counts_pads = node.flag("count_include_pad")](Call& call) {
     const Tensor& x = call.input(0).tensor();
     if (!is_image(x)) return false;
     const Geometry g = window.over(x.sizes());
-    const Ints reach = g.exact_pads();
+    double taps = 1;
     for (size_t i = 0; i < g.axes(); ++i) {
-      const int64_t overhang = reach[g.axes() + i];
-      if (g.output[i] == 0 || (counts_pads ? overhang > g.pads_end[i] : overhang > 0 || reach[i] > 0)) return false;
+      const Ints counts = pooled_counts(g, i, counts_pads);
+      if (counts.empty() || std::ranges::min(counts) != std::ranges::max(counts)) return false;
+      taps *= static_cast<double>(counts[0]);
     }
-    const int64_t taps = element_count(g.kernel);
-    const Floats weights(static_cast<size_t>(element_count({taps, x.size(1)})), 1 / static_cast<float>(taps));
+    const auto divisor = static_cast<float>(taps);
+    if (divisor != taps) return false;
     const Tensor y = allocate_channels_last(image_shape(x.size(0), x.size(1), g.output));
-    Stencil(as_planar(g), x.size(1), 0, simd::images().depthwise, weights.data()).slide(x, y);
+    Stencil(as_planar(g.trimmed()), x.size(1), 0, simd::images().average_pool, &divisor).slide(x, y);
     call.set(0, y);
     return true;
   });
-}
-
-// Sums `count` pixels. Halving long runs keeps the rounding small.
-void sum_pixels(float* sums, const float* pixels, int64_t count, int64_t stride, int64_t channels) {
-  static const simd::SpanOp kAdd = simd::rows().span_op("Add");
-  constexpr int64_t kLongRun = 256;
-  if (count > kLongRun) {
-    Floats rest(static_cast<size_t>(channels));
-    sum_pixels(sums, pixels, count / 2, stride, channels);
-    sum_pixels(rest.data(), pixels + count / 2 * stride, count - count / 2, stride, channels);
-    kAdd(sums, sums, rest.data(), nullptr, channels);
-    return;
-  }
-  std::copy_n(pixels, channels, sums);
-  for (int64_t i = 1; i < count; ++i) kAdd(sums, sums, pixels + i * stride, nullptr, channels);
 }
 
 bool global_average_pool(Call& call) {
@@ -66,19 +53,22 @@ bool global_average_pool(Call& call) {
   const int64_t pixels = x.numel() / x.size(0) / channels;
   // The threads divide the pixels as the layer before did, so that each reads what is in its own cache.
   const int64_t parts = x.size(0) == 1 ? std::min<int64_t>(at::get_num_threads(), pixels) : 1;
-  const Tensor sums = allocate({x.size(0) * parts, channels});
-  parallel_ranges(sums.size(0), pixels / parts * channels, [&](int64_t begin, int64_t end) {
+  Doubles sums(static_cast<size_t>(x.size(0) * parts * channels));
+  parallel_ranges(x.size(0) * parts, pixels / parts * channels, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t first = i * pixels / parts;
-      sum_pixels(sums.data_ptr<float>() + i * channels, floats(x) + first * channels, (i + 1) * pixels / parts - first,
-                 channels, channels);
+      simd::rows().add_columns(sums.data() + i * channels, floats(x) + first * channels,
+                               (i + 1) * pixels / parts - first, channels, channels);
     }
   });
   const Tensor y = allocate(image_shape(x.size(0), channels, Ints(x.sizes().size() - 2, 1)));
   auto* means = y.data_ptr<float>();
-  for (int64_t image = 0; image < x.size(0); ++image)
-    sum_pixels(means + image * channels, floats(sums) + image * parts * channels, parts, channels, channels);
-  std::for_each(means, means + y.numel(), [&](float& sum) { sum /= static_cast<float>(pixels); });
+  // There are several parts only if there is one image.
+  for (int64_t i = 0, count = y.numel(); i < count; ++i) {
+    double sum = 0;
+    for (int64_t part = 0; part < parts; ++part) sum += sums[static_cast<size_t>(part * channels + i)];
+    means[i] = static_cast<float>(sum / static_cast<double>(pixels));
+  }
   call.set(0, y);
   return true;
 }

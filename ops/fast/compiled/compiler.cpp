@@ -364,12 +364,12 @@ class Compiler {
       node.flag("keepdims") ? void(shape[static_cast<size_t>(axis)] = 1) : void(shape.erase(shape.begin() + axis));
     }
     const int64_t width = rows.count() / element_count(shape);
-    const float divisor = node.is("ReduceMean") ? static_cast<float>(width) : 1;
+    const auto total = node.is("ReduceMean") ? simd::rows().mean : simd::rows().sum;
     return by_row(rows, width, shape, 1, {rows},
                   [=, is_max = node.is("ReduceMax"), is_min = node.is("ReduceMin")](const Machine&, float* out,
                                                                                     const float* row) {
                     if (!is_max && !is_min) {
-                      *out = simd::rows().sum(row, width) / divisor;
+                      *out = total(row, width);
                       return;
                     }
                     const auto [lowest, highest] = simd::rows().range(row, width);

@@ -60,6 +60,21 @@ void depthwise(const StencilRow& row) {
   kernel(row);
 }
 
+HWY_FLATTEN void average_pool(const StencilRow& given) {
+  const StencilRow row = given;
+  const double factor = 1.0 / *row.weights;  // Its error is far below a float's.
+  for (int64_t x = 0; x < row.out_width; ++x) {
+    for_vectors(row.channels, [&](int64_t c, auto at) HWY_ATTR {
+      WideSums sums;
+      for (int64_t y = 0; y < row.kernel_height; ++y) {
+        const float* const* pixels = row.pixels + y * row.table_width + x * row.stride;
+        for (int64_t tap = 0; tap < row.kernel_width; ++tap) sums.add(at.load(pixels[tap * row.dilation] + c));
+      }
+      at.store(sums.times(factor), row.out + x * row.channels + c);
+    });
+  }
+}
+
 // Winograd's F(4x4, 3x3) interpolates at 0, infinity and these two with their negatives, which round
 // less than the usual 1 and 2.
 constexpr float kNear = 0.625F;
@@ -185,7 +200,7 @@ HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height,
 }  // namespace
 
 ImageKernels image_kernels() {
-  return {depthwise, slide<true, 0, 0>, winograd_weights, winograd_input, winograd_output};
+  return {depthwise, slide<true, 0, 0>, average_pool, winograd_weights, winograd_input, winograd_output};
 }
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE

@@ -118,6 +118,25 @@ float sum(const float* row, int64_t count) {
   return total(count, [&](int64_t i, auto at) HWY_ATTR { return at.load(row + i); });
 }
 
+HWY_FLATTEN float mean(const float* row, int64_t count) {
+  WideSums sums;
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { sums.add(at.load(row + i)); });
+  return static_cast<float>(sums.total() / static_cast<double>(count));
+}
+
+HWY_FLATTEN void add_columns(double* sums, const float* in, int64_t rows, int64_t stride, int64_t columns) {
+  constexpr int64_t kBlock = 64;  // Rows that stay in cache while their columns are visited in turn.
+  for (int64_t first = 0; first < rows; first += kBlock) {
+    for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+      WideSums block;
+      for (int64_t row = first; row < std::min(first + kBlock, rows); ++row) block.add(at.load(in + row * stride + i));
+      double lanes[kLanes];
+      block.store(lanes);
+      for (size_t lane = 0; lane < at.count; ++lane) (sums + i)[lane] += lanes[lane];
+    });
+  }
+}
+
 HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scale, const float* bias,
                          bool nan_to_zero) {
   V highest = splat(-HUGE_VALF);
@@ -143,14 +162,14 @@ HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scal
 
 HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
                            const float* bias) {
-  const V mean = splat(centred ? sum(row, count) / static_cast<float>(count) : 0);
+  const V centre = splat(centred ? mean(row, count) : 0);
   const float squares = total(count, [&](int64_t i, auto at) HWY_ATTR {
-    const V deviation = hn::Sub(at.load(row + i), mean);
+    const V deviation = hn::Sub(at.load(row + i), centre);
     return hn::Mul(deviation, deviation);
   });
   const V factor = splat(1 / std::sqrt(squares / static_cast<float>(count) + epsilon));
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
-    V y = hn::Mul(hn::Sub(at.load(row + i), mean), factor);
+    V y = hn::Mul(hn::Sub(at.load(row + i), centre), factor);
     if (scale) y = hn::Mul(y, at.load(scale + i));
     at.store(bias ? hn::Add(y, at.load(bias + i)) : y, out + i);
   });
@@ -158,27 +177,23 @@ HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool cen
 
 HWY_FLATTEN void normalize_columns(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns,
                                    bool centred, float epsilon, const float* scale, const float* bias) {
+  std::vector<double> sums(static_cast<size_t>(columns));
+  if (centred) add_columns(sums.data(), in, rows, stride, columns);
+  std::vector<float> means;
+  for (const double column : sums) means.push_back(static_cast<float>(column / static_cast<double>(rows)));
   constexpr int64_t kBlock = 128;  // Rows that are summed apart, which keeps the rounding small.
-  const auto mean_of = [&](const auto& term) HWY_ATTR {
-    std::vector<float> means(static_cast<size_t>(columns));
-    for (int64_t first = 0; first < rows; first += kBlock) {
-      for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
-        V sums = splat(0);
-        for (int64_t row = first; row < std::min(first + kBlock, rows); ++row)
-          sums = hn::Add(sums, term(at.load(in + row * stride + i), i, at));
-        at.store(hn::Add(at.load(means.data() + i), sums), means.data() + i);
-      });
-    }
-    for (float& mean : means) mean /= static_cast<float>(rows);
-    return means;
-  };
-  const auto means = centred ? mean_of([](V x, int64_t, auto) HWY_ATTR { return x; })
-                             : std::vector<float>(static_cast<size_t>(columns));
-  auto factors = mean_of([&](V x, int64_t i, auto at) HWY_ATTR {
-    const V deviation = hn::Sub(x, at.load(means.data() + i));
-    return hn::Mul(deviation, deviation);
-  });
-  for (float& factor : factors) factor = 1 / std::sqrt(factor + epsilon);
+  std::vector<float> factors(means.size());
+  for (int64_t first = 0; first < rows; first += kBlock) {
+    for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+      V squares = splat(0);
+      for (int64_t row = first; row < std::min(first + kBlock, rows); ++row) {
+        const V deviation = hn::Sub(at.load(in + row * stride + i), at.load(means.data() + i));
+        squares = hn::MulAdd(deviation, deviation, squares);
+      }
+      at.store(hn::Add(at.load(factors.data() + i), squares), factors.data() + i);
+    });
+  }
+  for (float& factor : factors) factor = 1 / std::sqrt(factor / static_cast<float>(rows) + epsilon);
   for (int64_t row = 0; row < rows; ++row, in += stride, out += stride) {
     for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
       V y = hn::Mul(hn::Sub(at.load(in + i), at.load(means.data() + i)), at.load(factors.data() + i));
@@ -294,8 +309,8 @@ HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64
 }  // namespace
 
 RowKernels row_kernels() {
-  return {span_op, finish, softmax, normalize, normalize_columns, blend,    transpose,
-          dots,    sum,    range,   quantize,  expand_codes,      lstm_step};
+  return {span_op, finish, softmax,     normalize, normalize_columns, blend,        transpose, dots,
+          sum,     mean,   add_columns, range,     quantize,          expand_codes, lstm_step};
 }
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE

@@ -54,6 +54,10 @@ struct RowKernels {
   /// out[i] = row . others[i * stride]
   void (*dots)(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count);
   float (*sum)(const float* row, int64_t count);
+  /// Means are summed in double, so that the mean of equal numbers is that number.
+  float (*mean)(const float* row, int64_t count);
+  /// Adds each of `columns` columns, whose rows are `stride` apart, to its sum.
+  void (*add_columns)(double* sums, const float* in, int64_t rows, int64_t stride, int64_t columns);
   /// NaN if the row holds one.
   std::pair<float, float> (*range)(const float* row, int64_t count);
   void (*quantize)(uint8_t* out, const float* row, int64_t count, float scale, float zero_point);
@@ -125,6 +129,8 @@ struct StencilRow {
 struct ImageKernels {
   void (*depthwise)(const StencilRow& row);
   void (*max_pool)(const StencilRow& row);
+  /// The row's one weight is the number that the sums are divided by.
+  void (*average_pool)(const StencilRow& row);
   /// Transforms nine taps, each `count` floats in whole vectors, into the first or the last 18 of 36 planes.
   void (*winograd_weights)(float* out, int64_t plane_stride, const float* taps, int64_t tap_stride, int64_t count,
                            bool last_half);

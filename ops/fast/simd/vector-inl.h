@@ -46,6 +46,34 @@ HWY_INLINE void unrolled(const Body& body) {
   for (int i = 0; i < kCount; ++i) body(i);
 }
 
+/// A sum for each lane of a vector of floats, in double.
+class WideSums {
+ public:
+  HWY_INLINE WideSums() : lower_(hn::Zero(kDoubles)), upper_(hn::Zero(kDoubles)) {}
+
+  HWY_INLINE void add(Vector x) {
+    lower_ = hn::Add(lower_, hn::PromoteLowerTo(kDoubles, x));
+    upper_ = hn::Add(upper_, hn::PromoteUpperTo(kDoubles, x));
+  }
+  HWY_INLINE double total() const { return hn::ReduceSum(kDoubles, hn::Add(lower_, upper_)); }
+  HWY_INLINE void store(double* to) const {
+    hn::StoreU(lower_, kDoubles, to);
+    hn::StoreU(upper_, kDoubles, to + kLanes / 2);
+  }
+  HWY_INLINE Vector times(double factor) const {
+    const auto narrowed = [&](Doubles sums) HWY_ATTR {
+      return hn::DemoteTo(hn::Half<Lanes>{}, hn::Mul(sums, hn::Set(kDoubles, factor)));
+    };
+    return hn::Combine(kFloats, narrowed(upper_), narrowed(lower_));
+  }
+
+ private:
+  static constexpr hn::Repartition<double, Lanes> kDoubles{};
+  using Doubles = hn::Vec<hn::Repartition<double, Lanes>>;
+  Doubles lower_;
+  Doubles upper_;
+};
+
 /// NaN in `x` stays.
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
 #if HWY_ARCH_X86  // Where either operand is NaN, these instructions give the second.
