@@ -65,10 +65,11 @@ HWY_INLINE Vector erf(Vector x) {
                         hn::CopySign(hn::Sub(splat(1), erfc_of_magnitude(magnitude)), x));
 }
 
-/// Sine or cosine. Highway's are right only for moderate angles.
+/// Sine or cosine. Highway's are right only for moderate angles, and may round to just above 1.
 template <bool kCosine>
 HWY_INLINE Vector circular(Vector x) {
-  if (hn::AllTrue(kFloats, hn::Lt(hn::Abs(x), splat(100)))) return kCosine ? hn::Cos(kFloats, x) : hn::Sin(kFloats, x);
+  if (hn::AllTrue(kFloats, hn::Lt(hn::Abs(x), splat(100))))
+    return clamp(kCosine ? hn::Cos(kFloats, x) : hn::Sin(kFloats, x), splat(-1), splat(1));
   float lanes[kLanes];
   Whole::store(x, lanes);
   for (float& lane : lanes) lane = kCosine ? std::cos(lane) : std::sin(lane);
