@@ -1,6 +1,7 @@
 #include "ops/fast/common.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "ops/families.h"
@@ -103,6 +104,13 @@ std::optional<float> scalar_constant(const GraphView& graph, const std::string& 
 Tensor tensor_attr(const Node& node, std::string_view key) {
   const auto* constant = node.find_attr<Constant>(key);
   return constant ? constant->value.tensor() : Tensor{};
+}
+
+bool has_exact_weights(const Tensor& weights) {
+  constexpr float kFinestFraction = 256;
+  const Tensor packed = weights.is_non_overlapping_and_dense() ? weights : weights.contiguous();
+  return std::all_of(floats(packed), floats(packed) + packed.numel(),
+                     [](float weight) { return std::trunc(weight * kFinestFraction) == weight * kFinestFraction; });
 }
 
 Tensor dense(const Tensor& x, at::MemoryFormat format) {

@@ -66,12 +66,29 @@ Node with_affine(Node node, const Tensor& scale, const Tensor& shift) {
   return node;
 }
 
-// A zero or an infinity among the weights would turn other infinities and zeros into NaN.
+// Whether the weights and the bias of each channel stay well inside float's range. A factor of zero or infinity would
+// turn other infinities and zeros into NaN. A weight that underflows is lost, which matters unless it is 2^24 times
+// smaller than its channel's largest.
+bool stays_in_range(const Node& node, const Tensor& scale) {
+  constexpr double kLeast = std::numeric_limits<float>::min() * 0x1p24;
+  constexpr double kMost = std::numeric_limits<float>::max() / 2;
+  const auto is_moderate = [](const Tensor& sizes) { return (sizes >= kLeast) & (sizes <= kMost); };
+  const Tensor weights = tensor_attr(node, "weights");
+  Ints others = axis_range(0, weights.dim());
+  others.erase(others.begin() + (node.op_type == "Conv" ? 0 : 1));
+  const Tensor largest = at::maximum(weights.amax(others), -weights.amin(others));
+  const Tensor factors = scale.to(at::kDouble).abs();
+  Tensor fits = is_moderate(factors) & (is_moderate(largest * factors) | (largest == 0));
+  if (const Tensor bias = tensor_attr(node, "bias"); bias.defined()) fits &= bias.abs() * factors <= kMost;
+  return fits.all().item<bool>();
+}
+
 bool can_scale(const Node& node, const Tensor& scale) {
   const bool has_plain_weights = node.op_type == "Conv" || node.op_type == "Linear" ||
                                  (node.op_type == "ConvTranspose" && node.attr<int64_t>("group") == 1);
+  // Nine ones times 1/9 are 1, but nine times the rounded 1/9 need not be.
   return has_plain_weights && !node.flag("residual") && scale.defined() &&
-         (scale.to(at::kFloat).isfinite() & (scale != 0)).all().item<bool>();
+         !has_exact_weights(tensor_attr(node, "weights")) && stays_in_range(node, scale);
 }
 
 // Into the weights before it if possible, and else into a node of its own, which reads a concatenation in place.
