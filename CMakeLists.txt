@@ -107,7 +107,7 @@ endif()
 set_source_files_properties(runtime/exec/accelerator.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_CUDA_MODULE="${cuda_module}")
 
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
-  LINK absl::flat_hash_map hwy::hwy nlohmann_json::nlohmann_json re2::re2 utf8proc::utf8proc ${optional_libraries})
+  LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json re2::re2 utf8proc::utf8proc ${optional_libraries})
 target_compile_definitions(rushlight_ops PRIVATE
   RUSHLIGHT_WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}> RUSHLIGHT_WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>)
 rushlight_add_objects(rushlight_toolkit toolkit

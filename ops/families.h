@@ -47,4 +47,7 @@ void add_contrib_lookup_ops(Registry& ops);
 /// The rewrites of the fast plan, and the fused operators that they emit.
 void add_fast_plan(Registry& ops);
 
+/// Says which attributes the operators take that ONNX has no schema for.
+void list_attributes(Registry& ops);
+
 }  // namespace rushlight::ops

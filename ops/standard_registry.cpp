@@ -51,6 +51,8 @@ const Registry& standard_registry() {
 #if RUSHLIGHT_WITH_IMAGES
     add_image_ops(registry);
 #endif
+    list_attributes(registry);
+    registry.seal();
     return registry;
   }();
   return kRegistry;

@@ -73,7 +73,7 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
   for (size_t i = graph.nodes.size(); i-- > 0;) {
     const Node& node = graph.nodes[i];
     size_t group = kNone;
-    if (as_pointwise(node, view)) {
+    if (as_pointwise(node, view) && !view.target().registry->is_users(node)) {
       const auto readers = read_by.find(node.outputs[0]);
       const bool joins =
           readers != read_by.end() && readers->second != kNone && members[readers->second].size() < kMostNodes;

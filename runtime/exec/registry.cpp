@@ -22,6 +22,17 @@ Operator& Registry::insert(const std::string& name, int64_t since) {
   return operators_[name][since] = {.dependence = is_standard ? Dependence::kInputs : Dependence::kUnknown};
 }
 
+void Registry::seal() {
+  for (auto& [name, versions] : operators_) {
+    for (auto& [since, op] : versions) op.is_built_in = true;
+  }
+  for (Rule& rule : rules_) rule.is_built_in = true;
+}
+
+void Registry::set_attributes(const std::string& name, const Names& attributes) {
+  for (auto& [since, op] : operators_.at(name)) op.attributes = attributes;
+}
+
 std::function<Kernel(const Node&, const Target&)> Registry::always(Kernel kernel) {
   return [kernel = std::move(kernel)](const Node&, const Target&) { return kernel; };
 }
@@ -35,7 +46,8 @@ const Operator* Registry::find(const Node& node) const {
   static const Operator kByFunctionBody{.build = function_body_kernel,
                                         .dependence = Dependence::kInputValues,
                                         .rewrites_subgraphs = false,
-                                        .placement = Placement::kAnywhere};
+                                        .placement = Placement::kAnywhere,
+                                        .is_built_in = true};
   const Schema* schema = find_schema(node);
   return schema && schema->has_function_body ? &kByFunctionBody : nullptr;
 }

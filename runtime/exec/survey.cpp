@@ -1,6 +1,7 @@
 // What can be said about a model's operators without running it.
 #include "runtime/exec/survey.h"
 
+#include <algorithm>
 #include <set>
 
 #include "runtime/exec/placement.h"
@@ -32,9 +33,34 @@ Names unsupported_in(const Graph& graph, const Registry& registry) {
   return {found.begin(), found.end()};
 }
 
+// Attributes that real files carry beyond their operator's, and that cannot change a result.
+bool is_harmless(const Node& node, const std::string& key) {
+  // A leading underscore marks a tool's own note. The other was a hint about memory in opset 1.
+  if (key.starts_with('_') || key == "consumed_inputs") return true;
+  // These flags of old opsets outlive them in converted files. Set, they ask for what later opsets always do.
+  return (key == "broadcast" || key == "is_test" || key == "spatial") && node.flag(key);
+}
+
+void refuse_unknown_attributes(const Graph& graph, const Registry& registry) {
+  for (const Node& node : graph.nodes) {
+    for (const Graph* subgraph : node.subgraphs()) refuse_unknown_attributes(*subgraph, registry);
+    const Operator* op = node.attributes.empty() ? nullptr : registry.find(node);
+    if (!op) continue;
+    const Schema* schema = find_schema(node);
+    if (!op->attributes && !(schema && op->is_built_in)) continue;
+    for (const auto& [key, attribute] : node.attributes) {
+      const bool is_known = (schema && schema->attribute_kinds.contains(key)) ||
+                            (op->attributes && std::ranges::count(*op->attributes, key) > 0);
+      if (!is_known && !is_harmless(node, key))
+        fail("{}: the operator has no attribute '{}' at opset {}", node.label(), key, node.opset);
+    }
+  }
+}
+
 }  // namespace
 
 void make_runnable(Graph& graph, const Target& target) {
+  refuse_unknown_attributes(graph, *target.registry);
   rewrite(graph, target, Stage::kRequired);
   if (const Names missing = unsupported_in(graph, *target.registry); !missing.empty()) {
     fail("the model needs operators that are not supported:\n  {}", join(missing, "\n  "));

@@ -100,7 +100,7 @@ class Sweep final : public GraphView {
   ElementType element_type(const std::string& value) const override { return facts(value).type; }
   const Node* producer(const std::string& value) const override {
     const std::optional<Node>* node = facts(value).producer;
-    return node && *node ? &**node : nullptr;
+    return node && *node && !(hides_users_nodes_ && facts(value).is_users) ? &**node : nullptr;
   }
   const Value* constant(const std::string& value) const override {
     const Facts& found = facts(value);
@@ -120,6 +120,7 @@ class Sweep final : public GraphView {
     size_t uses = 0;
     ElementType type = ElementType::kUndefined;
     bool is_input = false;
+    bool is_users = false;
   };
 
   const Facts& facts(const std::string& name) const {
@@ -173,8 +174,12 @@ class Sweep final : public GraphView {
       const bool may_fold = rule->on.empty() && stage_ == Stage::kSimplify;
       if (may_fold && budget_ < 0 && !node.inputs.empty()) continue;
       if (!rule->on.empty() && std::ranges::find(rule->on, op) == rule->on.end()) continue;
+      const auto is_users = [&](const Node& other) { return target_.registry->is_users(other); };
+      hides_users_nodes_ = rule->is_built_in && stage_ != Stage::kRequired;
+      // A rule for every node, as folding is, assumes nothing of what the node means.
+      if (hides_users_nodes_ && !rule->on.empty() && is_users(node)) continue;
       std::optional<Patch> patch = in_context([&] { return node.label(); }, [&] { return rule->propose(node, *this); });
-      if (!patch) continue;
+      if (!patch || (hides_users_nodes_ && std::ranges::any_of(patch->nodes, is_users))) continue;
       if (may_fold) budget_ += (node.inputs.empty() ? kFoldsOfAConstant : -1) * elements_of(patch->constants);
       apply(std::move(*patch), std::move(node), depth);
       return;
@@ -203,7 +208,10 @@ class Sweep final : public GraphView {
     for (size_t i = 0; i < node.outputs.size(); ++i) edit(node.outputs[i]).type = output_type(node, i, *this);
     std::optional<Node>& kept = nodes_.emplace_back(std::move(node));
     for (const std::string& output : kept->outputs) {
-      if (!output.empty()) edit(output).producer = &kept;
+      if (output.empty()) continue;
+      Facts& value = edit(output);
+      value.producer = &kept;
+      value.is_users = op && !op->is_built_in;
     }
   }
 
@@ -227,6 +235,7 @@ class Sweep final : public GraphView {
   std::deque<std::optional<Node>> nodes_;
   Names constants_;
   mutable size_t fresh_names_ = 0;
+  bool hides_users_nodes_ = false;
 };
 
 }  // namespace
@@ -234,7 +243,7 @@ class Sweep final : public GraphView {
 void rewrite(Graph& graph, const Target& target, Stage stage) { Sweep(graph, target, stage).run(); }
 
 void optimize(Graph& graph, const Target& target) {
-  for (const Stage stage : {Stage::kSimplify, Stage::kRecognize, Stage::kLower, Stage::kFuse}) {
+  for (const Stage stage : {Stage::kSimplify, Stage::kWiden, Stage::kRecognize, Stage::kLower, Stage::kFuse}) {
     rewrite(graph, target, stage);
   }
   Sweep(graph, target, std::nullopt).run();

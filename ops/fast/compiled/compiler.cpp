@@ -127,6 +127,7 @@ class Compiler {
   }
 
   Registers translate(const Node& node, const Registers& in) {
+    require_supported(!target_.registry->is_users(node));
     if (is_wrapper(node)) return translate(node.attr<Graph>("original"), in);
     if (node.is("If")) return branch(node, in);
     if (is_fused(node, "Linear")) return {linear(node, in)};

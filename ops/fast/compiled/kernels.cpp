@@ -219,7 +219,7 @@ Kernel compiled_scan(const Node& node, const Target& target) {
 
 // Shape arithmetic stays outside, where it is computed once for each set of shapes.
 bool belongs_in_a_stretch(const Node& node, const GraphView& view) {
-  if (!is_compilable(node)) return false;
+  if (!is_compilable(node) || view.target().registry->is_users(node)) return false;
   if (node.op_type == "Linear" && tensor_attr(node, "weights").numel() > kMostWeightsInAStretch) return false;
   const auto fits = [&](const std::string& input) {
     const Tensor* constant = view.constant_tensor(input);
@@ -264,7 +264,7 @@ void compile_loops(Graph& graph, const GraphView& view) {
   for (Node& node : graph.nodes) {
     const bool is_loop =
         (node.is("Loop") && node.inputs.size() >= node.captures + 2) || (node.is("Scan") && node.opset >= 9);
-    if (is_loop && has_fused_kernels(view.target())) node.domain = kDomain;
+    if (is_loop && has_fused_kernels(view.target()) && !view.target().registry->is_users(node)) node.domain = kDomain;
   }
 }
 

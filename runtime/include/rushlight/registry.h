@@ -51,6 +51,10 @@ struct Operator {
   Placement placement = Placement::kDevice;
   /// The element type of an output, for rewrites. It is needed only where no schema settles it.
   std::function<ElementType(const Node&, size_t output, const GraphView&)> output_type;
+  /// Rewrites know what only a built-in operator means, and leave the nodes of any other as they are.
+  bool is_built_in = false;
+  /// The attributes that it takes beyond those of its ONNX schema. If this is absent too, it takes any.
+  std::optional<Names> attributes;
 
   Operator& depends_on(Dependence what) {
     dependence = what;
@@ -93,11 +97,21 @@ class Registry {
   void add(Rule rule) { rules_.push_back(std::move(rule)); }
   void add(Pass pass) { passes_.push_back(std::move(pass)); }
 
+  /// Marks all operators and rules so far as built in.
+  void seal();
+  /// Gives each registration of an operator these `Operator::attributes`.
+  void set_attributes(const std::string& name, const Names& attributes);
+
   /// Adds the operators of a shared library that defines `rushlight_add_operators`.
   void load_library(const std::filesystem::path& path);
 
   /// The node's operator: a registered one, or else the function body in its schema. Null if it has neither.
   const Operator* find(const Node& node) const;
+  /// Whether the node's operator is one that a user has added, or put in the place of a built-in one.
+  bool is_users(const Node& node) const {
+    const Operator* op = find(node);
+    return op && !op->is_built_in;
+  }
   const std::vector<Rule>& rules() const { return rules_; }
   const std::vector<Pass>& passes() const { return passes_; }
 

@@ -18,7 +18,7 @@ class GraphView {
   virtual ~GraphView() = default;
 
   virtual const Target& target() const = 0;
-  /// Null for an input or a constant.
+  /// Null for an input or a constant, and for a built-in rule also if the node's operator is a user's.
   virtual const Node* producer(const std::string& value) const = 0;
   /// Null unless the value is known at load.
   virtual const Value* constant(const std::string& value) const = 0;
@@ -52,7 +52,7 @@ struct Patch {
 };
 
 /// Each stage is one pass over the graph. The plain plan runs only the first.
-enum class Stage : uint8_t { kRequired, kSimplify, kRecognize, kLower, kFuse };
+enum class Stage : uint8_t { kRequired, kSimplify, kWiden, kRecognize, kLower, kFuse };
 
 /// A rewrite. It is offered the last node of its pattern and changes nothing itself: the driver
 /// applies the patch, and removes the nodes that are left without a reader.
@@ -61,6 +61,8 @@ struct Rule {
   Stage stage = Stage::kSimplify;
   Names on;  ///< Qualified operator names; empty for every node.
   std::function<std::optional<Patch>(const Node&, const GraphView&)> propose;
+  /// Such a rule neither matches nor writes a node of a user's operator.
+  bool is_built_in = false;
 };
 
 /// A rewrite of a whole graph, for what no single node decides. Passes run in order after the last stage,
