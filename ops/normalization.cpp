@@ -162,7 +162,11 @@ void add_normalization_ops(Registry& ops) {
   ops.add("ImageScaler", 1, image_scaler).carry(kHalf).depends_on(Dependence::kInputs);
   ops.add("InstanceNormalization", 1, instance_normalization).carry(kHalf);
   // Standard from opset 17, but ONNX Runtime's optimizer writes it into older files too.
-  ops.add("LayerNormalization", 1, layer_normalization);
+  ops.add("LayerNormalization", 1, layer_normalization).output_type = [](const Node& node, size_t output,
+                                                                         const GraphView& graph) {
+    if (output > 0) return element_type_from_number(node.attr<int64_t>("stash_type", 1));
+    return node.has_input(1) ? graph.element_type(node.inputs[1]) : ElementType::kUndefined;
+  };
   ops.add("LpNormalization", 1, lp_normalization).carry(kHalf);
   ops.add("LRN", 1, local_response_normalization).carry(kHalf);
   ops.add("MeanVarianceNormalization", 1, mean_variance_normalization).carry(kHalf);

@@ -10,9 +10,9 @@ namespace rushlight::ops {
 
 void add_fast_plan(Registry& ops) {
   using namespace fast;
-  for (const auto add : {add_simplifications, add_recognitions, add_attention, add_blockwise, add_channel_affine,
-                         add_conv, add_linear, add_quantized, add_epilogues, add_normalization, add_pools,
-                         add_recurrent, add_separable, add_tensor_ops, add_pointwise, add_compiled}) {
+  for (const auto add : {add_simplifications, add_widening, add_recognitions, add_attention, add_blockwise,
+                         add_channel_affine, add_conv, add_linear, add_quantized, add_epilogues, add_normalization,
+                         add_pools, add_recurrent, add_separable, add_tensor_ops, add_pointwise, add_compiled}) {
     add(ops);
   }
 }

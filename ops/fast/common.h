@@ -17,6 +17,7 @@ namespace rushlight::ops::fast {
 inline const std::string kDomain = "rushlight";
 
 void add_simplifications(Registry& ops);
+void add_widening(Registry& ops);
 void add_recognitions(Registry& ops);
 void add_attention(Registry& ops);
 void add_blockwise(Registry& ops);

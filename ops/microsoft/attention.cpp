@@ -242,28 +242,9 @@ Kernel group_query_attention(const Node& node, const Target& target) {
   };
 }
 
-// With no schema to say which outputs are carried, this carries them all.
 template <Kernel (*kDefinition)(const Node&, const Target&)>
-Kernel in_float(const Node& node, const Target& target) {
-  const Kernel kernel = kDefinition(node, target);
-  return Kernel([kernel](Call& call) {
-           const at::ScalarType dtype = call.input(0).tensor().scalar_type();
-           if (dtype != at::kHalf && dtype != at::kBFloat16) {
-             kernel(call);
-             return;
-           }
-           std::vector<Value> inputs;
-           for (size_t i = 0; i < call.input_count(); ++i) {
-             const Value& input = call.input(i);
-             inputs.push_back(input.is_tensor() && input.tensor().scalar_type() == dtype ? input.tensor().to(at::kFloat)
-                                                                                         : input);
-           }
-           const std::vector<Value> outputs =
-               run_kernel(kernel, std::move(inputs), call.output_count(), call.context());
-           for (size_t i = 0; i < outputs.size(); ++i)
-             call.set(i, outputs[i].is_none() ? Tensor{} : outputs[i].tensor().to(dtype));
-         })
-      .reading_on_host(kernel.host_inputs());
+Kernel computed_in_float(const Node& node, const Target& target) {
+  return in_float(kDefinition(node, target));
 }
 
 }  // namespace
@@ -271,9 +252,9 @@ Kernel in_float(const Node& node, const Target& target) {
 void add_microsoft_attention_ops(Registry& ops) {
   add_expanded(ops, "Attention", attention);
   add_expanded(ops, "QAttention", quantized_attention);
-  add_kernel(ops, "rushlight:ProjectedAttention", in_float<projected_attention>);
-  add_kernel(ops, kDomain + "GroupQueryAttention", in_float<group_query_attention>);
-  add_kernel(ops, kDomain + "MultiHeadAttention", in_float<multi_head_attention>);
+  add_kernel(ops, "rushlight:ProjectedAttention", computed_in_float<projected_attention>);
+  add_kernel(ops, kDomain + "GroupQueryAttention", computed_in_float<group_query_attention>);
+  add_kernel(ops, kDomain + "MultiHeadAttention", computed_in_float<multi_head_attention>);
   add_kernel(ops, kDomain + "RotaryEmbedding", rotary_embedding).carry(Carry::kHalfAsFloat);
 }
 

@@ -1,5 +1,7 @@
 #include "ops/microsoft/expansion.h"
 
+#include <algorithm>
+
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
 
@@ -8,9 +10,12 @@ namespace {
 
 constexpr int64_t kOpset = 24;
 
+bool is_half(ElementType type) { return type == ElementType::kFloat16 || type == ElementType::kBFloat16; }
+
 Kernel expanded_kernel(const Node& node, const Target& target, void (*expand)(Expansion&)) {
   // The inputs get names of their own, so that no name of the model can meet one of the expansion's.
   Node renamed = node;
+  renamed.name.clear();  // A message names the whole node before it names the step.
   Graph graph;
   for (size_t i = 0; i < node.inputs.size(); ++i)
     graph.inputs.push_back({renamed.inputs[i] = node.has_input(i) ? text("input {}", i) : ""});
@@ -21,12 +26,13 @@ Kernel expanded_kernel(const Node& node, const Target& target, void (*expand)(Ex
   expand(expansion);
   graph.nodes = std::move(expansion.patch.nodes);
   graph.initializers = std::move(expansion.patch.constants);
-  return [plan = Plan(std::move(graph), target)](Call& call) {
+  const Kernel steps = [plan = Plan(std::move(graph), target)](Call& call) {
     std::vector<Value> inputs;
     for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(call.input(i));
     std::vector<Value> outputs = plan.run(std::move(inputs), call.context());
     for (size_t i = 0; i < outputs.size(); ++i) call.set(i, std::move(outputs[i]));
   };
+  return in_float(steps, node.op_type.starts_with("Skip") ? Positions{1, 2} : Positions{});
 }
 
 }  // namespace
@@ -84,17 +90,53 @@ void check_input_count(const Node& node) {
   }
 }
 
+Kernel in_float(Kernel kernel, Positions statistics) {
+  const Positions host_inputs = kernel.host_inputs();
+  return Kernel([kernel = std::move(kernel), statistics](Call& call) {
+           size_t first = 0;
+           while (first < call.input_count() && !is_half(call.input(first).element_type())) ++first;
+           if (first == call.input_count()) {
+             kernel(call);
+             return;
+           }
+           std::vector<Value> inputs;
+           for (size_t i = 0; i < call.input_count(); ++i) {
+             const Value& input = call.input(i);
+             inputs.push_back(is_half(input.element_type()) ? input.tensor().to(at::kFloat) : input);
+           }
+           const at::ScalarType dtype = call.input(first).tensor().scalar_type();
+           const bool has_float_data = call.input(0).element_type() == ElementType::kFloat;
+           const std::vector<Value> outputs =
+               run_kernel(kernel, std::move(inputs), call.output_count(), call.context());
+           for (size_t i = 0; i < outputs.size(); ++i) {
+             const bool narrows =
+                 outputs[i].element_type() == ElementType::kFloat && !statistics.has(i) && !has_float_data;
+             call.set(i, narrows ? outputs[i].tensor().to(dtype) : outputs[i]);
+           }
+         })
+      .reading_on_host(host_inputs);
+}
+
 void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansion&)) {
   ops.add(kDomain + name, 1,
           [expand](const Node& node, const Target& target) { return expanded_kernel(node, target, expand); });
-  ops.add(
-      Rule{"expand_" + name, Stage::kSimplify, {kDomain + name}, [expand](const Node& node, const GraphView& graph) {
-             check_input_count(node);
-             require(node.has_output(0) && node.captures == 0, "it needs an output, and cannot hold a graph");
-             Expansion expansion(node, [&] { return graph.fresh_name(node.outputs[0]); });
-             expand(expansion);
-             return std::optional(std::move(expansion.patch));
-           }});
+  ops.add(Rule{"expand_" + name,
+               Stage::kSimplify,
+               {kDomain + name},
+               [expand](const Node& node, const GraphView& graph) -> std::optional<Patch> {
+                 check_input_count(node);
+                 require(node.has_output(0) && node.captures == 0, "it needs an output, and cannot hold a graph");
+                 // Only the CPU's fast plan keeps halves in float between the steps, and only those that it knows of.
+                 const auto may_round = [&](const std::string& input) {
+                   const ElementType type = graph.element_type(input);
+                   return is_half(type) && (!graph.target().device.is_cpu() ||
+                                            graph.element_type(node.inputs[0]) == ElementType::kUndefined);
+                 };
+                 if (std::ranges::any_of(node.inputs, may_round)) return std::nullopt;
+                 Expansion expansion(node, [&] { return graph.fresh_name(node.outputs[0]); });
+                 expand(expansion);
+                 return std::optional(std::move(expansion.patch));
+               }});
 }
 
 }  // namespace rushlight::ops::microsoft

@@ -44,6 +44,10 @@ class Expansion {
 /// Refuses an input beyond those that are read: this domain has no schemas here, and gains inputs without new versions.
 void check_input_count(const Node& node);
 
+/// Gives the kernel floats in place of float16 or bfloat16 inputs, and rounds its float outputs once, but for
+/// `statistics`.
+Kernel in_float(Kernel kernel, Positions statistics = {});
+
 /// Registers "com.microsoft:<name>".
 void add_expanded(Registry& ops, const std::string& name, void (*expand)(Expansion&));
 
