@@ -6,7 +6,6 @@
 #include <array>
 #include <memory>
 #include <string_view>
-#include <utility>
 
 namespace {
 
@@ -26,15 +25,18 @@ constexpr auto kFormats = std::to_array<Format>({
     {"BM"sv, "magickload_buffer"},
     {"II*\0"sv, "tiffload_buffer"},
     {"MM\0*"sv, "tiffload_buffer"},
+    {"II+\0"sv, "tiffload_buffer"},
+    {"MM\0+"sv, "tiffload_buffer"},
     {"RIFF"sv, "webpload_buffer"},
     {"\0\0\0\x0CjP"sv, "jp2kload_buffer"},
     {"\xFF\x4F\xFF\x51"sv, "jp2kload_buffer"},
-    {"P1"sv, "ppmload_buffer"},
-    {"P2"sv, "ppmload_buffer"},
-    {"P3"sv, "ppmload_buffer"},
-    {"P4"sv, "ppmload_buffer"},
-    {"P5"sv, "ppmload_buffer"},
-    {"P6"sv, "ppmload_buffer"},
+    // libvips's own Netpbm loader ignores the stated maximum, and needs blanks between the digits of a bitmap.
+    {"P1"sv, "magickload_buffer"},
+    {"P2"sv, "magickload_buffer"},
+    {"P3"sv, "magickload_buffer"},
+    {"P4"sv, "magickload_buffer"},
+    {"P5"sv, "magickload_buffer"},
+    {"P6"sv, "magickload_buffer"},
 });
 
 template <class T, void (*kRelease)(void*)>
@@ -45,6 +47,32 @@ using Image = Owned<VipsImage, g_object_unref>;
 bool start_quietly() {
   g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, [](const char*, GLogLevelFlags, const char*, void*) {}, nullptr);
   return VIPS_INIT("rushlight") == 0;
+}
+
+// Without a colour profile, as Pillow, OpenCV and torchvision do it: a primary is what its ink and the black leave.
+// libvips would apply a printer's profile, which gives other colours than models were trained on.
+void take_cmyk(VipsImage* inks, RushlightTakePixels take, void* context) {
+  VipsImage* result = nullptr;
+  vips_cast_uchar(inks, &result, "shift", true, nullptr);
+  const Image bytes(result);
+  size_t size = 0;
+  const Owned<void, g_free> memory(bytes ? vips_image_write_to_memory(bytes.get(), &size) : nullptr);
+  if (!memory) return;
+  auto* pixels = static_cast<uint8_t*>(memory.get());
+  for (uint8_t* pixel = pixels; pixel < pixels + size; pixel += inks->Bands) {
+    for (int i = 0; i < 3; ++i) pixel[i] = static_cast<uint8_t>(((255 - pixel[i]) * (255 - pixel[3]) + 127) / 255);
+  }
+  take(context, pixels, inks->Ysize, inks->Xsize, inks->Bands);
+}
+
+void take_other(VipsImage* image, RushlightTakePixels take, void* context) {
+  VipsImage* result = nullptr;
+  vips_colourspace(image, &result, VIPS_INTERPRETATION_sRGB, nullptr);
+  const Image colour(result);
+  if (!colour || colour->BandFmt != VIPS_FORMAT_UCHAR || colour->Bands < 3) return;
+  size_t size = 0;
+  const Owned<void, g_free> pixels(vips_image_write_to_memory(colour.get(), &size));
+  if (pixels) take(context, static_cast<const uint8_t*>(pixels.get()), colour->Ysize, colour->Xsize, colour->Bands);
 }
 
 }  // namespace
@@ -60,13 +88,10 @@ void rushlight_decode_image(const char* bytes, size_t size, RushlightTakePixels 
   VipsImage* result = nullptr;
   vips_call(format->loader, blob, &result, "fail_on", VIPS_FAIL_ON_TRUNCATED, nullptr);
   vips_area_unref(&blob->area);
-  const Image loaded(std::exchange(result, nullptr));
-  if (loaded && int64_t{loaded->Xsize} * loaded->Ysize <= kMaxPixels)
-    vips_colourspace(loaded.get(), &result, VIPS_INTERPRETATION_sRGB, nullptr);
-  const Image colour(result);
-  if (colour && colour->BandFmt == VIPS_FORMAT_UCHAR && colour->Bands >= 3) {
-    const Owned<void, g_free> pixels(vips_image_write_to_memory(colour.get(), &size));
-    if (pixels) take(context, static_cast<const uint8_t*>(pixels.get()), colour->Ysize, colour->Xsize, colour->Bands);
+  const Image loaded(result);
+  if (loaded && int64_t{loaded->Xsize} * loaded->Ysize <= kMaxPixels) {
+    const bool is_cmyk = loaded->Type == VIPS_INTERPRETATION_CMYK && loaded->Bands >= 4;
+    (is_cmyk ? take_cmyk : take_other)(loaded.get(), take, context);
   }
   vips_error_clear();
 }
