@@ -106,11 +106,9 @@ Tensor tensor_attr(const Node& node, std::string_view key) {
   return constant ? constant->value.tensor() : Tensor{};
 }
 
-bool has_exact_weights(const Tensor& weights) {
+bool is_exact_weight(float weight) {
   constexpr float kFinestFraction = 256;
-  const Tensor packed = weights.is_non_overlapping_and_dense() ? weights : weights.contiguous();
-  return std::all_of(floats(packed), floats(packed) + packed.numel(),
-                     [](float weight) { return std::trunc(weight * kFinestFraction) == weight * kFinestFraction; });
+  return std::trunc(weight * kFinestFraction) == weight * kFinestFraction;
 }
 
 Tensor dense(const Tensor& x, at::MemoryFormat format) {

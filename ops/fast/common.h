@@ -72,9 +72,9 @@ inline const float* floats(const Tensor& tensor) { return tensor.defined() ? ten
 Tensor tensor_attr(const Node& node, std::string_view key);
 inline Attribute tensor_attribute(Tensor tensor) { return {Constant{.value = std::move(tensor)}}; }
 
-/// Whether all elements of a float tensor are whole numbers or simple fractions such as 3/16, as in a filter that
-/// counts, blurs or takes differences. Their products with whole numbers add up exactly, and models rely on that.
-bool has_exact_weights(const Tensor& weights);
+/// Whether a weight is a whole number or a simple fraction such as 3/16, as in a filter that counts, blurs or takes
+/// differences. The products of such weights with whole numbers add up exactly, and models rely on that.
+bool is_exact_weight(float weight);
 
 /// The tensor itself if it has this layout, and otherwise a pooled copy that has.
 Tensor dense(const Tensor& x, at::MemoryFormat format = at::MemoryFormat::Contiguous);

@@ -83,12 +83,18 @@ bool stays_in_range(const Node& node, const Tensor& scale) {
   return fits.all().item<bool>();
 }
 
+bool has_exact_weights(const Node& node) {
+  const Tensor given = tensor_attr(node, "weights");
+  const Tensor weights = given.is_non_overlapping_and_dense() ? given : given.contiguous();
+  return std::all_of(floats(weights), floats(weights) + weights.numel(), is_exact_weight);
+}
+
 bool can_scale(const Node& node, const Tensor& scale) {
   const bool has_plain_weights = node.op_type == "Conv" || node.op_type == "Linear" ||
                                  (node.op_type == "ConvTranspose" && node.attr<int64_t>("group") == 1);
   // Nine ones times 1/9 are 1, but nine times the rounded 1/9 need not be.
-  return has_plain_weights && !node.flag("residual") && scale.defined() &&
-         !has_exact_weights(tensor_attr(node, "weights")) && stays_in_range(node, scale);
+  return has_plain_weights && !node.flag("residual") && scale.defined() && !has_exact_weights(node) &&
+         stays_in_range(node, scale);
 }
 
 // Into the weights before it if possible, and else into a node of its own, which reads a concatenation in place.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 
 namespace rushlight::ops::fast {
 namespace {
@@ -100,6 +99,7 @@ struct Tiling {
   const Tensor& y;
   const Geometry& g;
   const simd::Epilogue& epilogue;
+  const WinogradGuard& guard;
   Floats zeros;
   int64_t down = ceil_div(g.output[0], kOutputSide);
   int64_t across = ceil_div(g.output[1], kOutputSide);
@@ -111,26 +111,46 @@ struct Tiling {
     return {tile / (down * across), tile / across % down * kOutputSide, tile % across * kOutputSide};
   }
 
-  void read(int64_t tile, float* planes, int64_t plane_stride) const {
-    const Corner at = corner(tile);
+  int64_t height_at(const Corner& at) const { return std::min(kOutputSide, g.output[0] - at.row); }
+  int64_t width_at(const Corner& at) const { return std::min(kOutputSide, g.output[1] - at.column); }
+  int64_t offset_at(const Corner& at) const {
+    return ((at.image * g.output[0] + at.row) * g.output[1] + at.column) * y.sizes()[1];
+  }
+
+  using Parts = c10::SmallVector<WinogradGuard::Part, 2>;
+  Parts parts_at(const Corner& at) const {
     const int64_t height = g.input[0];
     const int64_t width = g.input[1];
     const int64_t top = at.row - g.pads_begin[0];
     const int64_t left = at.column - g.pads_begin[1];
-    std::array<const float*, kPoints> pixels;
-    for (const Tensor& source : sources) {
-      const int64_t channels = source.sizes()[1];
-      const float* image = static_cast<const float*>(source.const_data_ptr()) + at.image * height * width * channels;
-      auto* pixel = pixels.begin();
+    Parts parts;
+    parts.resize_for_overwrite(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const int64_t channels = parts[i].channels = sources[i].sizes()[1];
+      const float* image =
+          static_cast<const float*>(sources[i].const_data_ptr()) + at.image * height * width * channels;
+      auto* pixel = parts[i].pixels.begin();
       for (int64_t row = top; row < top + kInputSide; ++row) {
         for (int64_t column = left; column < left + kInputSide; ++column) {
           const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
           *pixel++ = is_inside ? image + (row * width + column) * channels : zeros.data();
         }
       }
-      simd::images().winograd_input(planes, plane_stride, pixels.data(), channels);
-      planes += channels;
     }
+    return parts;
+  }
+
+  // Returns whether the tile's outputs will be accurate enough.
+  bool read(int64_t tile, float* planes, int64_t plane_stride) const {
+    const Corner at = corner(tile);
+    const Parts parts = parts_at(at);
+    float energy = 0;
+    for (int64_t first = 0; const WinogradGuard::Part& part : parts) {
+      energy += simd::images().winograd_input(planes + first, plane_stride, part.pixels.data(), part.channels,
+                                              guard.channel_weights() + first);
+      first += part.channels;
+    }
+    return guard.accepts_tile(parts, energy, height_at(at), width_at(at));
   }
 
   // The 4x4 pixels of a tile, moved down and right by `shift`. Their addresses need not be valid.
@@ -147,15 +167,62 @@ struct Tiling {
     }
   }
 
+  // Returns whether all sums were finite. The transforms spread NaN and infinity over a tile.
   bool write(int64_t tile, const float* planes, int64_t plane_stride) const {
     const Corner at = corner(tile);
     const int64_t channels = y.sizes()[1];
-    const int64_t offset = ((at.image * g.output[0] + at.row) * g.output[1] + at.column) * channels;
-    return simd::images().winograd_output(
-        static_cast<float*>(y.data_ptr()) + offset, g.output[1] * channels, std::min(kOutputSide, g.output[0] - at.row),
-        std::min(kOutputSide, g.output[1] - at.column), planes, plane_stride, channels, epilogue.at(offset, 0));
+    return simd::images().winograd_output(static_cast<float*>(y.data_ptr()) + offset_at(at), g.output[1] * channels,
+                                          height_at(at), width_at(at), planes, plane_stride, channels,
+                                          epilogue.at(offset_at(at), 0));
+  }
+
+  // Copies the tiles' pixels out, and multiplies their windows by the weights as they are.
+  void write_directly(std::span<const int64_t> tiles, const Panels& taps) const {
+    const int64_t inputs = taps.depth / kTaps;
+    const int64_t line = kInputSide * inputs;
+    const Tensor patches = allocate({std::ssize(tiles), kInputSide, line});
+    Ints windows;  // In bytes, as `Rows` takes them.
+    Ints places;
+    for (int64_t patch = 0; const int64_t tile : tiles) {
+      const Corner at = corner(tile);
+      const Parts parts = parts_at(at);
+      float* next = patches.data_ptr<float>() + patch;
+      for (size_t pixel = 0; pixel < kPoints; ++pixel) {
+        for (const WinogradGuard::Part& part : parts) next = std::copy_n(part.pixels[pixel], part.channels, next);
+      }
+      for (int64_t row = 0; row < height_at(at); ++row) {
+        for (int64_t column = 0; column < width_at(at); ++column) {
+          windows.push_back((patch + row * line + column * inputs) * 4);
+          places.push_back(offset_at(at) + (row * g.output[1] + column) * taps.columns);
+        }
+      }
+      patch += kInputSide * line;
+    }
+    const Tensor sums = allocate({std::ssize(places), taps.columns});
+    const std::array<int64_t, 3> window_rows{0, line * 4, 2 * line * 4};
+    multiply({floats(patches), std::ssize(windows), 0, windows.data(), window_rows}, taps,
+             {sums.data_ptr<float>(), taps.columns});
+    for (const float* next = floats(sums); const int64_t place : places) {
+      float* out = static_cast<float*>(y.data_ptr()) + place;
+      std::copy_n(std::exchange(next, next + taps.columns), taps.columns, out);
+      simd::rows().finish(out, taps.columns, epilogue.at(place, 0));
+    }
   }
 };
+
+// The outputs of a flat image must all be equal, or a normalization would blow up their differences. Each place in a
+// tile rounds in its own way.
+bool has_flat_image(const Tensors& sources) {
+  for (int64_t image = 0; image < sources[0].size(0); ++image) {
+    const auto is_flat = [&](const Tensor& source) {
+      const int64_t size = source.numel() / source.size(0);
+      const float* first = floats(source) + image * size;
+      return std::equal(first + source.size(1), first + size, first);
+    };
+    if (std::ranges::all_of(sources, is_flat)) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -168,10 +235,13 @@ bool Winograd::pays(const Geometry& g, int64_t batch, int64_t inputs, int64_t ou
 
 bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, const Geometry& geometry,
                           const simd::Epilogue& epilogue) const {
+  const WinogradGuard& guard = guard_.get([&] { return WinogradGuard(taps); });
+  if (!guard.accepts_weights()) return false;
   for (Tensor& source : sources) source = to_channels_last(source);
+  if (has_flat_image(sources)) return false;
   const int64_t inputs = taps.depth / kTaps;
   const int64_t outputs = taps.columns;
-  const Tiling tiling{sources, y, geometry, epilogue, Floats(static_cast<size_t>(inputs))};
+  const Tiling tiling{sources, y, geometry, epilogue, guard, Floats(static_cast<size_t>(inputs))};
   const int64_t tiles = y.size(0) * tiling.down * tiling.across;
   const float* stored = transforms_on_the_way(tiles, inputs, outputs)
                             ? nullptr
@@ -181,7 +251,7 @@ bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, 
   const int64_t largest_block = std::max(kBlockBytes / (kPoints * 4 * (inputs + outputs)) / 6 * 6,
                                          weight_bytes > int64_t{2} << 20 ? 2 * kLeastBlock : kLeastBlock);
   const bool is_large = std::cmp_greater(y.nbytes(), 2 * kBlockBytes);
-  std::atomic<bool> all_finite = true;
+  std::vector<uint8_t> is_good(static_cast<size_t>(tiles));  // Not bools, which threads could not write side by side.
 
   const auto multiply_block = [&](Planes transformed, int64_t first, int64_t count, Planes products) {
     share_work(stored ? kPoints : ceil_div(outputs, simd::products().panel_width), 1, [&](int64_t from, int64_t to) {
@@ -193,7 +263,7 @@ bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, 
                              .columns = outputs,
                              .is_cold = weight_bytes > kBlockBytes};
         multiply(Rows::of(transformed[point], count, inputs), weights, {products[point], outputs});
-        // The transforms would wait for memory, which has nothing to do now.
+        // Memory is idle during the products, so this block's outputs and the next one's inputs are fetched now.
         for (int64_t i = point * count / kPoints; is_large && i < (point + 1) * count / kPoints; ++i) {
           tiling.prefetch(y, first + i, 0);
           for (const Tensor& source : sources) tiling.prefetch(source, first + count + i, 1);
@@ -212,12 +282,15 @@ bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, 
     for (int64_t first = begin; first < end; first += block) {
       const int64_t count = std::min(block, end - first);
       share_work(count, 1, [&](int64_t from, int64_t to) {
-        for (int64_t i = from; i < to; ++i) tiling.read(first + i, transformed.data + i * inputs, transformed.stride);
+        for (int64_t i = from; i < to; ++i)
+          is_good[static_cast<size_t>(first + i)] =
+              tiling.read(first + i, transformed.data + i * inputs, transformed.stride);
       });
       multiply_block(transformed, first, count, products);
       share_work(count, 1, [&](int64_t from, int64_t to) {
         for (int64_t i = from; i < to; ++i) {
-          if (!tiling.write(first + i, products.data + i * outputs, products.stride)) all_finite = false;
+          uint8_t& is_done = is_good[static_cast<size_t>(first + i)];
+          is_done = is_done && tiling.write(first + i, products.data + i * outputs, products.stride);
         }
       });
     }
@@ -228,7 +301,18 @@ bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, 
   } else {
     run(0, tiles);
   }
-  return all_finite;
+
+  Ints rest;
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    if (!is_good[static_cast<size_t>(tile)]) rest.push_back(tile);
+  }
+  constexpr int64_t kTilesAtOnce = 6;  // Their 96 windows are enough to pay for reading the weights.
+  share_work(ceil_div(std::ssize(rest), kTilesAtOnce), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kTilesAtOnce; first < end * kTilesAtOnce; first += kTilesAtOnce)
+      tiling.write_directly({rest.begin() + first, rest.begin() + std::min(first + kTilesAtOnce, std::ssize(rest))},
+                            taps);
+  });
+  return true;
 }
 
 }  // namespace rushlight::ops::fast

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/fast/image.h"
-#include "ops/fast/product.h"
+#include "ops/fast/winograd_guard.h"
 
 namespace rushlight::ops::fast {
 
@@ -12,12 +12,13 @@ class Winograd {
   static bool pays(const Geometry& geometry, int64_t batch, int64_t inputs, int64_t outputs);
 
   /// `sources` stand side by side along the channels. `taps` are the weights, packed tap by tap, and the same in each
-  /// call. Returns false if it met NaN or infinity, which the transforms spread over a tile; `y` must then be computed
-  /// in another way.
+  /// call. Tiles for which it is not accurate enough are computed directly. Returns false, having done nothing, if that
+  /// is so for the whole image.
   bool operator()(Tensors sources, const Panels& taps, const Tensor& y, const Geometry& geometry,
                   const simd::Epilogue& epilogue) const;
 
  private:
+  Lazy<WinogradGuard> guard_;
   Lazy<Tensor> transformed_;  // A matrix for each of the 36 points of a tile.
 };
 

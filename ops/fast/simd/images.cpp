@@ -156,18 +156,46 @@ HWY_INLINE void transform_output(const Get& get, const Put& put) {
   put(3, hn::MulAdd(splat(kNear * kNear * kNear), near_odd, hn::MulAdd(splat(kFar * kFar * kFar), far_odd, last)));
 }
 
-HWY_FLATTEN void winograd_input(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels) {
+HWY_FLATTEN float winograd_input(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels,
+                                 const float* channel_weights) {
+  Vector energy = splat(0);
   for_vectors(channels, [&](int64_t c, auto at) HWY_ATTR {
     Vector half[6][6];
+    Vector squares[2] = {splat(0), splat(0)};  // Two sums, so that one need not wait for the other.
     unrolled<6>([&](int y) HWY_ATTR {
-      transform_input([&](int x) HWY_ATTR { return at.load(pixels[6 * y + x] + c); },
-                      [&](int x, Vector v) HWY_ATTR { half[y][x] = v; });
+      const auto read = [&](int x) HWY_ATTR {
+        const Vector element = at.load(pixels[6 * y + x] + c);
+        squares[x % 2] = hn::MulAdd(element, element, squares[x % 2]);
+        return element;
+      };
+      transform_input(read, [&](int x, Vector v) HWY_ATTR { half[y][x] = v; });
     });
     unrolled<6>([&](int x) HWY_ATTR {
       transform_input([&](int y) HWY_ATTR { return half[y][x]; },
                       [&](int y, Vector v) HWY_ATTR { at.store(v, out + (6 * y + x) * plane_stride + c); });
     });
+    const Vector weight = at.load(channel_weights + c);
+    energy = hn::MulAdd(hn::Mul(hn::Add(squares[0], squares[1]), weight), weight, energy);
   });
+  return hn::ReduceSum(kFloats, energy);
+}
+
+HWY_FLATTEN float capped_sum(const float* const* pixels, int64_t channels, const float* channel_weights, float cap,
+                             float enough) {
+  constexpr int64_t kChannelsAtOnce = 32;  // They are mostly enough.
+  float sum = 0;
+  for (int64_t first = 0; first < channels && sum < enough; first += kChannelsAtOnce) {
+    Vector sums = splat(0);
+    for_vectors(std::min(kChannelsAtOnce, channels - first), [&](int64_t c, auto at) HWY_ATTR {
+      const Vector weight = at.load(channel_weights + first + c);
+      const auto term = [&](int pixel) HWY_ATTR {
+        return hn::Min(hn::Mul(hn::Abs(at.load(pixels[pixel] + first + c)), weight), splat(cap));
+      };
+      sums = hn::Add(sums, hn::Add(hn::Add(term(0), term(1)), hn::Add(term(6), term(7))));
+    });
+    sum += hn::ReduceSum(kFloats, sums);
+  }
+  return sum;
 }
 
 HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes,
@@ -200,7 +228,7 @@ HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height,
 }  // namespace
 
 ImageKernels image_kernels() {
-  return {depthwise, slide<true, 0, 0>, average_pool, winograd_weights, winograd_input, winograd_output};
+  return {depthwise, slide<true, 0, 0>, average_pool, winograd_weights, winograd_input, capped_sum, winograd_output};
 }
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE

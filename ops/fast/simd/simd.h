@@ -134,8 +134,13 @@ struct ImageKernels {
   /// Transforms nine taps, each `count` floats in whole vectors, into the first or the last 18 of 36 planes.
   void (*winograd_weights)(float* out, int64_t plane_stride, const float* taps, int64_t tap_stride, int64_t count,
                            bool last_half);
-  /// Transforms a tile of 6x6 pixels into 36 planes.
-  void (*winograd_input)(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels);
+  /// Transforms a tile of 6x6 pixels into 36 planes. Returns the sum of (element * its channel's weight)^2.
+  float (*winograd_input)(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels,
+                          const float* channel_weights);
+  /// The sum of min(|element| * its channel's weight, cap) over 2x2 pixels of such a tile, the first of which
+  /// `pixels` points to. It may stop as soon as the sum is `enough`.
+  float (*capped_sum)(const float* const* pixels, int64_t channels, const float* channel_weights, float cap,
+                      float enough);
   /// Transforms 36 planes into up to 4x4 pixels. Returns whether all sums were finite.
   bool (*winograd_output)(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes,
                           int64_t plane_stride, int64_t channels, const Epilogue& epilogue);
