@@ -44,6 +44,7 @@ find_package(re2 REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 # What every source file is compiled with. ATen's headers are precompiled: they cost seconds a file.
@@ -107,7 +108,8 @@ endif()
 set_source_files_properties(runtime/exec/accelerator.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_CUDA_MODULE="${cuda_module}")
 
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
-  LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json re2::re2 utf8proc::utf8proc ${optional_libraries})
+  LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
+       utf8proc::utf8proc ${optional_libraries})
 target_compile_definitions(rushlight_ops PRIVATE
   RUSHLIGHT_WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}> RUSHLIGHT_WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>)
 rushlight_add_objects(rushlight_toolkit toolkit

@@ -13,6 +13,7 @@ dependencies:
   - libzip
   - libutf8proc
   - re2
+  - oniguruma
   - nlohmann_json
   - cli11
   - spdlog

@@ -31,6 +31,7 @@ void add_sequence_ops(Registry& ops);
 void add_shape_ops(Registry& ops);
 void add_signal_ops(Registry& ops);
 void add_text_ops(Registry& ops);
+void add_tokenizer_ops(Registry& ops);
 void add_training_ops(Registry& ops);
 void add_ml_feature_ops(Registry& ops);
 void add_ml_linear_ops(Registry& ops);

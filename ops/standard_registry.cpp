@@ -44,6 +44,7 @@ const Registry& standard_registry() {
              add_contrib_bert_ops,
              add_contrib_bpe_ops,
              add_contrib_lookup_ops,
+             add_tokenizer_ops,
              add_fast_plan,
          }) {
       add_family(registry);

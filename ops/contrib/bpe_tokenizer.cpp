@@ -6,6 +6,7 @@
 
 #include "ops/contrib/byte_pairs.h"
 #include "ops/families.h"
+#include "ops/tokenizer/tokenizer.h"
 #include "ops/unicode.h"
 
 namespace rushlight::ops {
@@ -172,8 +173,12 @@ class BpeTokenizer {
 }  // namespace
 
 void add_contrib_bpe_ops(Registry& ops) {
-  for (const char* name : {"CLIPTokenizer", "GPT2Tokenizer", "RobertaTokenizer"})
+  for (const char* name : {"CLIPTokenizer", "RobertaTokenizer"})
     add(ops, name, [](const Node& node) -> Kernel { return BpeTokenizer(node); });
+  // `wrap` adds the exact rules, which onnxruntime-extensions ignores.
+  add(ops, "GPT2Tokenizer", [](const Node& node) {
+    return node.attributes.contains("rules") ? tokenizer::hugging_face_tokenizer(node) : Kernel(BpeTokenizer(node));
+  });
 }
 
 }  // namespace rushlight::ops

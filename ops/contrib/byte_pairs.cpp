@@ -24,14 +24,14 @@ uint64_t pair_key(int32_t left, int32_t right) {
 }  // namespace
 
 BytePairs::BytePairs(std::string_view vocabulary_json, std::string_view merges, const std::string& unknown,
-                     const std::string& word_end) {
+                     const std::string& word_end, bool takes_whole_words) {
   const auto vocabulary = nlohmann::json::parse(vocabulary_json, nullptr, false);
   require(vocabulary.is_object() && !vocabulary.empty(), "attribute 'vocab' must be a JSON object from tokens to ids");
   for (const auto& [token, id] : vocabulary.items()) {
     require(id.is_number_unsigned() && id < INT32_MAX, "the id of '{}' in 'vocab' is not valid", token);
     ids_[token] = id.get<int32_t>();
   }
-  const auto unknown_id = static_cast<int32_t>(ensure(unknown));
+  const auto unknown_id = unknown.empty() ? kDropped : static_cast<int32_t>(ensure(unknown));
   const auto id_of = [&](const std::string& token) {
     const auto found = ids_.find(token);
     return found == ids_.end() ? unknown_id : found->second;
@@ -46,7 +46,7 @@ BytePairs::BytePairs(std::string_view vocabulary_json, std::string_view merges, 
     byte_of[character] = static_cast<char>(byte++);
   }
   for (const auto& [token, id] : ids_) {
-    if (!token.ends_with(word_end)) continue;
+    if (!takes_whole_words || !token.ends_with(word_end)) continue;
     const std::u32string characters = decode_utf8(std::string_view(token).substr(0, token.size() - word_end.size()));
     if (!std::ranges::all_of(characters, [&](char32_t character) { return byte_of.contains(character); })) continue;
     std::string bytes;
@@ -60,6 +60,7 @@ BytePairs::BytePairs(std::string_view vocabulary_json, std::string_view merges, 
     require(space != std::string_view::npos, "the line '{}' of 'merges' is not a pair", line);
     const std::string left(line.substr(0, space));
     const std::string right(line.substr(space + 1));
+    require(id_of(left + right) != kDropped, "the vocabulary lacks what the merge '{}' gives", line);
     merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
   }
   require(!merges.empty(), "attribute 'merges' is empty");
@@ -74,9 +75,8 @@ const BytePairs::Merge* BytePairs::find_merge(int32_t left, int32_t right) const
 
 void BytePairs::encode(std::string_view word, int64_t offset, std::vector<Token>& tokens) const {
   require(word.size() < INT32_MAX, "a word is longer than 2 GB");
-  const auto size = static_cast<int32_t>(word.size());
   if (const auto whole = words_.find(word); whole != words_.end()) {
-    tokens.push_back({whole->second, offset, offset + size});
+    tokens.push_back({whole->second, offset, offset + std::ssize(word)});
     return;
   }
   // A list of symbols, each at the position of its first byte, and a heap of the merges between neighbours.
@@ -88,9 +88,13 @@ void BytePairs::encode(std::string_view word, int64_t offset, std::vector<Token>
   thread_local std::vector<std::pair<uint32_t, int32_t>> heap;
   symbols.clear();
   heap.clear();
-  for (int32_t i = 0; i < size; ++i)
-    symbols.push_back({(i + 1 == size ? last_byte_ids_ : byte_ids_)[static_cast<uint8_t>(word[static_cast<size_t>(i)])],
-                       i - 1, i + 1});
+  int32_t size = 0;
+  for (const char& byte : word) {
+    const int32_t id = (&byte == &word.back() ? last_byte_ids_ : byte_ids_)[static_cast<uint8_t>(byte)];
+    if (id == kDropped) continue;
+    symbols.push_back({id, size - 1, size + 1});
+    ++size;
+  }
   Symbol* at = symbols.data();
   const auto consider = [&](int32_t left) {
     at[left].merge = at[left].next < size ? find_merge(at[left].id, at[at[left].next].id) : nullptr;

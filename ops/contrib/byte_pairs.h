@@ -16,9 +16,11 @@ struct Token {
 /// A byte-level BPE vocabulary and its merges, in the form of GPT-2's files.
 class BytePairs {
  public:
-  /// `word_end` is what a vocabulary such as CLIP's appends to the last byte of a word.
+  /// `word_end` is what a vocabulary such as CLIP's appends to the last byte of a word. If `unknown` is empty, a byte
+  /// that the vocabulary lacks is dropped. With `takes_whole_words`, a word that is an entry is not merged from its
+  /// bytes.
   BytePairs(std::string_view vocabulary_json, std::string_view merges, const std::string& unknown,
-            const std::string& word_end);
+            const std::string& word_end, bool takes_whole_words = true);
 
   /// A token that the vocabulary lacks is given the next free id.
   int64_t ensure(const std::string& token);
@@ -26,6 +28,8 @@ class BytePairs {
   void encode(std::string_view word, int64_t offset, std::vector<Token>& tokens) const;
 
  private:
+  static constexpr int32_t kDropped = -1;
+
   struct Merge {
     uint32_t rank;
     int32_t id;
