@@ -75,7 +75,10 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
     is_identity = (!node.has_output(1) || graph.uses(node.outputs[1]) == 0) &&
                   (!node.has_input(2) || (training && !training->any().item<bool>()));
   } else if (node.is("Cast") && node.opset >= 6 && keeps_types(graph.target())) {
-    is_identity = type != ElementType::kUndefined && node.attr<int64_t>("to") == static_cast<int64_t>(type);
+    // A half-precision value may be held as a float, which the Cast then rounds.
+    const bool may_round = type == ElementType::kFloat16 || type == ElementType::kBFloat16;
+    is_identity =
+        type != ElementType::kUndefined && !may_round && node.attr<int64_t>("to") == static_cast<int64_t>(type);
   }
   return is_identity ? std::optional(Patch::alias(node.outputs[0], node.inputs[0])) : std::nullopt;
 }
