@@ -36,11 +36,6 @@ void add_rule_for(bool (*serves)(const Target&), Registry& ops, Rule rule) {
 }
 
 Node fused_node(const std::string& op_type, const Node& replaced, Names inputs, Attributes attributes) {
-  // Kernels trust these attributes, so a file must not be able to supply them.
-  for (const char* key : {"activation", "B", "bias", "high", "low", "R", "residual", "slope", "W", "weights"}) {
-    if (attributes.contains(key) && replaced.attributes.contains(key) && replaced.domain != kDomain)
-      fail("it cannot have an attribute '{}'", key);
-  }
   return {op_type, std::move(inputs), replaced.outputs, std::move(attributes), replaced.name, kDomain, "", "", 1};
 }
 

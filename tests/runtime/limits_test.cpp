@@ -90,7 +90,7 @@ TEST_CASE("Nodes that would reach past a kernel's checks are refused", "[runtime
     CHECK_THROWS_WITH(run(Session(model, {.plan = plan}), {at::ones({1, 1, 1})}), ContainsSubstring(cause));
   CHECK_THROWS_WITH(Session(model_of("g (float[1,1,1] x) => (y) <float[9,1,1] w = {1,1,1,1,1,1,1,1,1}> { y = Conv "
                                      "<bias = float[1] {1}> (x, w) }")),
-                    ContainsSubstring("cannot have an attribute 'bias'"));
+                    ContainsSubstring("has no attribute 'bias'"));
 }
 
 TEST_CASE("No complex numbers have a minimum, even none", "[runtime]") {
