@@ -18,9 +18,8 @@ TEST_CASE("Loop stops at its trip count or its condition", "[ops]") {
   check_model(counting_loop("n", "go"), inputs("9", "true"), three_trips);
   check_model(counting_loop("\"\"", "go"), inputs("0", "true"), three_trips);
   check_model(counting_loop("n", "go"), inputs("1", "true"), {floats("[1,6]"), floats("[[0,5,0,5]]")});
-  // Without a condition input, the standard's table of modes ignores the body's.
-  check_model(counting_loop("n", "\"\""), inputs("4", "false"),
-              {floats("[4,9]"), floats("[[0,5,0,5],[1,6,0,5],[2,7,0,5],[3,8,0,5]]")});
+  // This is how onnxscript writes a for loop with a break.
+  check_model(counting_loop("n", "\"\""), inputs("9", "false"), three_trips);
   for (const Values& none : {inputs("0", "true"), inputs("5", "false")})
     check_model(counting_loop("n", "go"), none, {floats("[0,5]"), at::zeros({0, 4})});
 }

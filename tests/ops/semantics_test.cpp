@@ -132,5 +132,40 @@ TEST_CASE("Trees send a missing value where each node says", "[ops]") {
   }
 }
 
+TEST_CASE("A concatenation skips an empty input, whatever its sizes", "[ops]") {
+  const Tensor image = at::randn({1, 2, 3, 3});
+  check_node("Concat <axis = 0>", 13, {at::zeros({0, 0}), floats("[[1,2]]")}, {floats("[[1,2]]")});
+  check_model(
+      model_of("g (float[A,B,C,D] a, float[1,2,3,3] b) => (y) { c = Concat <axis = 1> (a, b)  y = Conv (c, w) }", 21,
+               {{"w", at::eye(2).view({2, 2, 1, 1})}}),
+      {at::zeros({0, 0, 0, 0}), image}, {image});
+}
+
+TEST_CASE("A pool's window may be larger than its input", "[ops]") {
+  const Value row = floats("[[[[1,3,5,9]]]]");
+  check_node("MaxPool <kernel_shape = [2, 2], strides = [2, 2]>", 12, {row}, {floats("[[[[3,9]]]]")});
+  check_node("AveragePool <kernel_shape = [2, 2], strides = [2, 2], count_include_pad = 1>", 19, {row},
+             {floats("[[[[2,7]]]]")});
+  // Padded out to these windows, the input would take terabytes.
+  const std::string huge = "<kernel_shape = [1000000, 1000000], strides = [1000000, 1000000], ceil_mode = 1>";
+  check_node("AveragePool " + huge, 19, {row}, {floats("[[[[4.5]]]]")});
+  check_node("MaxPool " + huge, 12, {row}, {floats("[[[[9]]]]"), ints("[[[[3]]]]")});
+  check_node("MaxPool <kernel_shape = [1000000, 1000003], pads = [999999, 999999, 0, 0]>", 12, {row},
+             {floats("[[[[9]]]]")});
+}
+
+TEST_CASE("A fused normalization adds its half-precision inputs in float", "[ops]") {
+  const Value large = of("float16", "[[[40000,-40000]]]");
+  const Value ones = of("float16", "[1,1]");
+  for (const char* op : {"com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"})
+    check_node(op, 1, {large, large, ones}, {of("float16", "[[[1,-1]]]")});
+}
+
+TEST_CASE("An empty Scan infers its output's shape through a captured constant", "[ops]") {
+  check_model(model_of(R"(g (float[N,3] x) => (y) <int64[1] twice = {2}> {
+    y = Scan (x) <num_scan_inputs = 1, body = b (float[M] item) => (seen) { seen = Tile (item, twice) }> })"),
+              {at::zeros({0, 3})}, {at::zeros({0, 6})});
+}
+
 }  // namespace
 }  // namespace rushlight::test

@@ -142,7 +142,7 @@ TEST_CASE("A replay of each official case gives what its first run gave", "[devi
   size_t count = 0;
   for (const fs::path& folder : find_cases(conformance_folder() / "node")) {
     const std::string name = folder.filename().string();
-    if (name.starts_with("test_bernoulli")) continue;  // They have no seed.
+    if (name.starts_with("test_bernoulli")) continue;      // They have no seed.
     if (name.starts_with("test_image_decoder")) continue;  // A build may have no decoder.
     CAPTURE(name);
     const Session session(folder / "model.onnx", {.device = test_device(), .cuda_graphs = true});
