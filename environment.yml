@@ -10,6 +10,7 @@ dependencies:
   - libvips
   - expat # These two complete the headers and pkg-config files of libvips.
   - glib
+  - imagemagick
   - libzip
   - libutf8proc
   - re2
