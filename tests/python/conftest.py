@@ -24,6 +24,6 @@ def program(tmp_path):
         command = [ROOT / "build/bin" / name, *map(str, arguments)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout
+        return done.stderr if status == 2 else done.stdout
 
     return run

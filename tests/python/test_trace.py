@@ -124,7 +124,13 @@ def test_a_wrapped_tokenizer_agrees_with_hugging_face(parse, program, tmp_path, 
       ids = Identity (input_ids)  mask = Identity (attention_mask) }"""
     onnx.save(parse(source), tmp_path / "m.onnx")
     program("wrap", "m.onnx", "--pre", kind, "--vocab", ".", "-o", "w.onnx")
-    ids, mask = results_of(tmp_path / "w.onnx", text=np.array(TEXTS, object))
+    feeds = {"text": np.array(TEXTS, object)}
+    # Only GPT-2's kind also runs in onnxruntime-extensions.
+    if kind == "gpt2":
+        ids, mask = results_of(tmp_path / "w.onnx", **feeds)
+    else:
+        onnx.checker.check_model(tmp_path / "w.onnx", full_check=True)
+        ids, mask = rushlight.InferenceSession(tmp_path / "w.onnx").run(None, feeds)
     assert [row[kept == 1].tolist() for row, kept in zip(ids, mask, strict=True)] == [
         tokenizer.encode(text).ids for text in TEXTS
     ]
