@@ -73,7 +73,6 @@ function(rushlight_add_objects name folder)
 endfunction()
 
 set(optional_libraries)
-set(modules)
 set(left_out "/ops/image_codec/")
 if(RUSHLIGHT_WITH_ONEDNN)
   find_package(dnnl REQUIRED)
@@ -86,7 +85,6 @@ if(RUSHLIGHT_WITH_IMAGES)
   add_library(rushlight_image_codec MODULE ops/image_codec/codec.cpp)
   target_include_directories(rushlight_image_codec PRIVATE .)
   target_link_libraries(rushlight_image_codec PRIVATE PkgConfig::codecs)
-  list(APPEND modules rushlight_image_codec)
   list(APPEND optional_libraries ${CMAKE_DL_LIBS})
   set_source_files_properties(ops/image.cpp PROPERTIES
     COMPILE_DEFINITIONS RUSHLIGHT_IMAGE_CODEC="$<TARGET_FILE_NAME:rushlight_image_codec>")
@@ -96,17 +94,6 @@ endif()
 
 rushlight_add_objects(rushlight_runtime runtime
   LINK absl::flat_hash_map absl::flat_hash_set ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf ${CMAKE_DL_LIBS})
-
-# CUDA graphs need CUDA's own libraries, so they are a module that only a session on CUDA loads.
-set(cuda_module "")
-if(TARGET torch_cuda)
-  add_library(rushlight_cuda MODULE cuda/graph.cpp cuda/module.cpp)
-  target_link_libraries(rushlight_cuda PRIVATE rushlight_settings torch_cuda ${CMAKE_DL_LIBS})
-  list(APPEND modules rushlight_cuda)
-  set(cuda_module "$<TARGET_FILE_NAME:rushlight_cuda>")
-endif()
-set_source_files_properties(runtime/exec/accelerator.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_CUDA_MODULE="${cuda_module}")
-
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
   LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
        utf8proc::utf8proc ${optional_libraries})
@@ -128,8 +115,8 @@ target_include_directories(rushlight PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include;${PROJECT_SOURCE_DIR}/toolkit/include>")
 target_link_options(rushlight PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
 target_compile_features(rushlight PUBLIC cxx_std_20)
-if(modules)
-  add_dependencies(rushlight ${modules})
+if(RUSHLIGHT_WITH_IMAGES)
+  add_dependencies(rushlight rushlight_image_codec)
   set_target_properties(rushlight PROPERTIES BUILD_RPATH "$ORIGIN")
 endif()
 

@@ -8,7 +8,7 @@ FUZZ_SECONDS ?= 1200
 PROGRAM := build/bin/rushlight
 # The environment's GCC searches this folder by itself; clang must be told.
 CLANG_FLAGS := -fPIC -fopenmp -pthread -idirafter"$(CURDIR)/.env/include"
-CXX_FILES = $(shell find runtime cuda ops toolkit cli python examples fuzz tests cmake -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find runtime ops toolkit cli python examples fuzz tests cmake -name '*.cpp' -o -name '*.h')
 
 .PHONY: build all demo test peer-test bench package package-test cuda-archive sanitize fuzz lint format docs clean
 
@@ -71,7 +71,7 @@ fuzz: build/sanitize/build.ninja all
 	$(BIN)/cmake --build --preset sanitize --parallel $(JOBS) --target fuzz_model fuzz_values
 	fuzz/run.sh $(FUZZ_SECONDS)
 
-lint: .env/.ready .peers/.ready .torch/.ready
+lint: .env/.ready .peers/.ready
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -79,10 +79,8 @@ lint: .env/.ready .peers/.ready .torch/.ready
 	$(BIN)/cmake --preset lint --log-level ERROR
 	$(BIN)/clang-22 -x c++-header -std=c++20 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
 		cmake/pch.h -o build/lint/pch
-	@printf '%s\n' $(filter-out cuda/%,$(filter %.cpp,$(CXX_FILES))) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint \
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint \
 		$(addprefix --extra-arg=,$(CLANG_FLAGS) -include-pch "$(CURDIR)/build/lint/pch")
-	$(BIN)/clang-tidy --quiet cuda/*.cpp -- -std=c++20 -Wall -Wextra -Wshadow -I. -Iruntime/include \
-		$(addprefix -isystem .torch/lib/python3.12/site-packages/,torch/include nvidia/cu13/include)
 
 format: .env/.ready
 	@$(BIN)/clang-format -i $(CXX_FILES)

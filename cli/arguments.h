@@ -47,8 +47,7 @@ struct WrapArguments {
 struct Arguments {
   std::filesystem::path model;
   InputArguments inputs;
-  // No other thread of the program waits for the device, so graphs are safe here.
-  SessionOptions session{.cuda_graphs = true};
+  SessionOptions session;
   std::stop_token stop;
   bool json = false;
 

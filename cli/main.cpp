@@ -149,8 +149,6 @@ class CommandLine {
                          {"bf16", Precision::kBFloat16},
                          {"tf32", Precision::kTF32}},
                         "f64 computes in double; f16 rounds each node; bf16 (CPU) and tf32 (CUDA) lower products"),
-             command.add_flag("!--no-cuda-graphs", session.cuda_graphs,
-                              "Launch each kernel, even when a run's shapes repeat"),
              add_list(command, "--keep-float32", session.keep_float32, "NODE",
                       "A node that --precision f16 leaves as it is"),
          }) {

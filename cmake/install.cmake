@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 set(installed rushlight)
-foreach(target IN ITEMS rushlight_cli ${modules})
+foreach(target IN ITEMS rushlight_cli rushlight_image_codec)
   if(TARGET ${target})
     install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
     list(APPEND installed ${target})

@@ -14,18 +14,3 @@ target_link_libraries(torch INTERFACE
   "-Wl,--push-state,--no-as-needed,${torch_libraries}/libtorch.so,--pop-state"
   "${torch_libraries}/libtorch_cpu.so" "${torch_libraries}/libc10.so")
 target_link_options(torch INTERFACE LINKER:--allow-shlib-undefined)
-
-# The target `torch_cuda`, where the package has CUDA. Its headers come from the `nvidia` packages beside it, of which
-# torch brings all but nvidia-cuda-cccl and nvidia-cuda-crt.
-if(EXISTS "${torch_libraries}/libtorch_cuda.so")
-  file(GLOB cuda_headers "${RUSHLIGHT_TORCH_PACKAGE}/../nvidia/*/include")
-  file(GLOB cuda_runtime "${RUSHLIGHT_TORCH_PACKAGE}/../nvidia/*/lib/libcudart.so.*")
-  find_file(cuda_crt_header crt/host_defines.h PATHS ${cuda_headers} NO_DEFAULT_PATH NO_CACHE)
-  if(NOT cuda_crt_header)
-    message(FATAL_ERROR "Install nvidia-cuda-cccl and nvidia-cuda-crt beside torch, in the version of its nvidia-cuda-runtime.")
-  endif()
-  add_library(torch_cuda INTERFACE IMPORTED)
-  target_include_directories(torch_cuda SYSTEM INTERFACE ${cuda_headers})
-  target_link_libraries(torch_cuda INTERFACE
-    "${torch_libraries}/libtorch_cuda.so" "${torch_libraries}/libc10_cuda.so" ${cuda_runtime})
-endif()

@@ -94,21 +94,16 @@ def time_network(network: networks.Network, model: Path, inputs: Path, device: s
         with torch.inference_mode():
             return median_ms(lambda: module(*tensors.values()), device)
 
-    def program(*options: str) -> Callable[[], float]:
-        arguments = ["bench", model, "--load-inputs", inputs, "--device", device, "--seconds", SECONDS, *options]
-        return lambda: rushlight(*arguments)["p50_ms"]
+    def program() -> float:
+        arguments = ["bench", model, "--load-inputs", inputs, "--device", device, "--seconds", SECONDS]
+        return float(rushlight(*arguments)["p50_ms"])
 
-    def python(uses_graphs: bool) -> Callable[[], float]:
-        settings = {"device_id": torch.device(device).index or 0, "enable_cuda_graph": uses_graphs}
-        library = importlib.import_module("rushlight")
-        session = library.InferenceSession(model, providers=[("CUDAExecutionProvider", settings)])
-        return lambda: median_ms(lambda: session.run(None, tensors), device)
-
-    timers = {
+    provider = ("CUDAExecutionProvider", {"device_id": torch.device(device).index or 0})
+    session = importlib.import_module("rushlight").InferenceSession(model, providers=[provider])
+    timers: dict[str, Callable[[], float]] = {
         "eager PyTorch": eager,
-        "command line": program(),
-        "Python with graphs": python(True),
-        "Python without graphs": python(False),
+        "command line": program,
+        "Python": lambda: median_ms(lambda: session.run(None, tensors), device),
     }
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
     medians = {name: statistics.median(times[name] for times in rounds) for name in timers}

@@ -6,8 +6,6 @@ dependencies:
   - python=3.12
   - pip
   - pip:
-      - nvidia-cuda-cccl==13.0.* # These two have the headers that torch's own packages lack.
-      - nvidia-cuda-crt==13.0.*
       - onnx
       - torch==2.11.0
       - torchvision

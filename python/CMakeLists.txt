@@ -15,7 +15,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 if(SKBUILD)
-  foreach(target IN ITEMS rushlight_python rushlight ${modules})
+  foreach(target IN ITEMS rushlight_python rushlight rushlight_image_codec)
     if(TARGET ${target})
       # The second folder is the environment's lib, seen from site-packages.
       set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../.." INSTALL_RPATH_USE_LINK_PATH ON)

@@ -6,14 +6,12 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <numbers>
 #include <set>
-
-#include "runtime/exec/accelerator.h"
 
 namespace rushlight::test {
 namespace {
@@ -32,49 +30,17 @@ void* flipped(const void* address) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) ^ kInvalid);  // NOLINT(performance-no-int-to-ptr)
 }
 
-constexpr c10::StreamId kRecordingStream = -1;
 thread_local c10::StreamId current_stream = 0;
 
-// Freed memory is overwritten, so that a recording that still reads it goes wrong.
-struct Block {
-  explicit Block(size_t bytes) : size(bytes + 1), memory(c10::GetDefaultCPUAllocator()->allocate(size)) {}
-  ~Block() { std::memset(memory.get(), 0xFF, size); }
-  size_t size;
-  c10::DataPtr memory;
-};
-
-// As a CUDA graph does, it holds addresses and not tensors, and owns only what was allocated on its stream.
-struct Tape final : Recording {
-  void replay() const override {
-    ++fallback_depth;
-    const auto leave = c10::make_scope_exit([] { --fallback_depth; });
-    for (const auto& step : steps) step();
-  }
-  size_t bytes() const override {
-    size_t total = 0;
-    for (const auto& block : blocks) total += block->size;
-    return total;
-  }
-  std::vector<std::function<void()>> steps;
-  std::vector<std::shared_ptr<Block>> blocks;
-};
-thread_local Tape* current_tape = nullptr;
-
-Tape* recording_tape() { return current_stream == kRecordingStream ? current_tape : nullptr; }
-
-void count_wait(const std::string& cause) {
-  if (fallback_depth > 0) return;
-  TORCH_CHECK(!recording_tape(), cause, " waits for a stream that is recording");
-  ++traffic().waits;
+void count_wait() {
+  if (fallback_depth == 0) ++traffic().waits;
 }
 
 struct Memory final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     TORCH_CHECK_WITH(OutOfMemoryError, size <= device_capacity(), "the device is out of memory");
-    auto* owner = new std::shared_ptr(std::make_shared<Block>(size));
-    if (Tape* tape = recording_tape()) tape->blocks.push_back(*owner);
-    const auto free = [](void* context) { delete static_cast<std::shared_ptr<Block>*>(context); };
-    return {flipped((*owner)->memory.get()), owner, free, {kType, 0}};
+    void* block = c10::alloc_cpu(size + 1);
+    return {flipped(block), block, c10::free_cpu, {kType, 0}};
   }
   void copy_data(void* to, const void* from, size_t size) const override {
     std::memcpy(flipped(to), flipped(from), size);
@@ -94,29 +60,14 @@ struct Guard final : c10::impl::NoOpDeviceGuardImpl<kType> {
   void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
               c10::EventFlag /*flag*/) const override {}
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { count_wait("synchronize"); }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override { count_wait("synchronize"); }
-  void synchronizeEvent(void* /*event*/) const override {}
+  void synchronizeDevice(c10::DeviceIndex /*index*/) const override { count_wait(); }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override { count_wait(); }
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
 struct Hooks final : at::PrivateUse1HooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
   c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetDefaultCPUAllocator(); }
-};
-
-struct Recorder final : Accelerator {
-  std::unique_ptr<Recording> record(at::Device device, const std::function<void()>& work) const override {
-    auto tape = std::make_unique<Tape>();
-    current_tape = tape.get();
-    const c10::StreamGuard on_stream(c10::Stream(c10::Stream::UNSAFE, device, kRecordingStream));
-    work();
-    // Nothing has been computed yet.
-    for (const auto& block : tape->blocks) std::memset(block->memory.get(), 0xFF, block->size);
-    return tape;
-  }
-  bool is_recording(at::Device /*device*/) const override { return recording_tape() != nullptr; }
-  size_t memory_size(at::Device /*device*/) const override { return device_capacity(); }
 };
 
 Tensor on_host(const Tensor& x) {
@@ -127,11 +78,9 @@ Tensor on_host(const Tensor& x) {
 
 Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   if (to.numel() == 0) return to;
-  if (to.is_cpu() || (from.is_cpu() && (!non_blocking || recording_tape()))) count_wait("a copy");
+  if (to.is_cpu() || (from.is_cpu() && !non_blocking)) count_wait();
   if (fallback_depth == 0 && from.is_cpu()) traffic().bytes_written += static_cast<int64_t>(from.nbytes());
-  const auto copy = [source = on_host(from), target = on_host(to)] { target.copy_(source); };
-  if (fallback_depth == 0 && recording_tape()) recording_tape()->steps.emplace_back(copy);
-  copy();
+  on_host(to).copy_(on_host(from));
   return to;
 }
 
@@ -151,7 +100,7 @@ void check_as_cuda_would(const std::string& name, c10::ArrayRef<c10::IValue> arg
       "aten::repeat_interleave",   "aten::_unique2"};
   static const std::set<std::string> kOnlyReal{"aten::mm",  "aten::bmm",   "aten::addmm",
                                                "aten::dot", "aten::addmv", "aten::baddbmm"};
-  if (kWaiting.contains(name)) count_wait(name);
+  if (kWaiting.contains(name)) count_wait();
   const auto check = [&](const Tensor& x) {
     // As on CUDA, a scalar from the host may join in.
     TORCH_CHECK(!x.defined() || !x.is_cpu() || x.dim() == 0, name, " mixes the host and the device");
@@ -164,38 +113,8 @@ void check_as_cuda_would(const std::string& name, c10::ArrayRef<c10::IValue> arg
   }
 }
 
-// The same with views on the host in place of the device's tensors. They keep no memory alive.
-torch::jit::Stack addresses_of(c10::ArrayRef<c10::IValue> values) {
-  const auto view = [](const Tensor& x) {
-    return !x.defined() || x.is_cpu() ? x : x.numel() == 0 ? at::empty(x.sizes(), x.scalar_type()) : on_host(x);
-  };
-  torch::jit::Stack views;
-  for (const c10::IValue& value : values) {
-    if (value.isTensorList()) {
-      std::vector<Tensor> list = value.toTensorVector();
-      std::ranges::transform(list, list.begin(), view);
-      views.emplace_back(list);
-    } else {
-      views.push_back(value.isTensor() ? view(value.toTensor()) : value.isDevice() ? at::Device(at::kCPU) : value);
-    }
-  }
-  return views;
-}
-
-void note_on_tape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
-                  c10::ArrayRef<c10::IValue> results) {
-  recording_tape()->steps.emplace_back([op, inputs = addresses_of(arguments), outputs = addresses_of(results)] {
-    torch::jit::Stack stack = inputs;
-    op.callBoxed(stack);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs[i].isTensor() && outputs[i].toTensor().defined()) outputs[i].toTensor().copy_(stack[i].toTensor());
-    }
-  });
-}
-
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const torch::jit::Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
-  check_as_cuda_would(op.schema().name(), arguments);
+  check_as_cuda_would(op.schema().name(), torch::jit::last(stack, op.schema().arguments().size()));
   ++fallback_depth;
   const auto leave = c10::make_scope_exit([] { --fallback_depth; });
   try {
@@ -206,8 +125,6 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     if (says("out of bounds") || says("index out of range") || says("out of DATA bounds")) ++traffic().bad_indices;
     throw;
   }
-  if (fallback_depth == 1 && recording_tape())
-    note_on_tape(op, arguments, torch::jit::last(stack, op.schema().returns().size()));
 }
 
 // CUDA gives a product with a row of biases to cuBLASLt, which ignores NoTF32Guard.
@@ -272,8 +189,6 @@ at::Device simulated_device() {
     c10::register_privateuse1_backend("simulated");
     at::RegisterPrivateUse1HooksInterface(&hooks);
     c10::SetAllocator(kType, &memory);
-    static const Recorder kRecorder;
-    set_private_accelerator(&kRecorder);
     return at::Device(kType, 0);
   }();
   return kDevice;

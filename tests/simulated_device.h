@@ -7,7 +7,7 @@ namespace rushlight::test {
 
 /// As strict as CUDA: it rejects an operation that mixes its tensors with the host's, lacks integer products, and its
 /// pointers cannot be read through. It has CUDA's flaws too: libtorch's fused attention overflows a large mask, and a
-/// product with a row of biases follows the process's TF32 setting. It can record, as CUDA graphs do.
+/// product with a row of biases follows the process's TF32 setting.
 at::Device simulated_device();
 
 /// What the tests of devices run on: the simulated one, unless the option `--device` names a real one.

@@ -181,18 +181,17 @@ void bind_session(py::module_& module) {
       .def("stop_requested", &std::stop_source::stop_requested);
 
   const auto create = [](Model& model, const Registry& registry, const std::string& plan, const std::string& device,
-                         const std::string& precision, int threads, Names outputs, bool consume, bool cuda_graphs) {
+                         const std::string& precision, int threads, Names outputs, bool consume) {
     SessionOptions options = session_options(plan, device, precision);
     options.threads = threads;
     options.outputs = std::move(outputs);
     options.registry = &registry;
-    options.cuda_graphs = cuda_graphs;
     const py::gil_scoped_release released;
     return Session(consume ? std::exchange(model, {}) : model, options);
   };
   py::class_<Session>(module, "Session")
       .def(py::init(create), "model"_a, "registry"_a, "plan"_a = "fast", "device"_a = "cpu", "precision"_a = "model",
-           "threads"_a = 0, "outputs"_a = Names{}, "consume"_a = false, "cuda_graphs"_a = false, py::keep_alive<1, 3>())
+           "threads"_a = 0, "outputs"_a = Names{}, "consume"_a = false, py::keep_alive<1, 3>())
       .def_property_readonly("inputs", &Session::inputs)
       .def_property_readonly("optional_inputs", &Session::optional_inputs)
       .def_property_readonly("outputs", &Session::outputs)

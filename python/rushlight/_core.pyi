@@ -61,7 +61,6 @@ class Session:
         threads: int = ...,
         outputs: Sequence[str] = ...,
         consume: bool = ...,
-        cuda_graphs: bool = ...,
     ) -> None: ...
     def run(
         self, names: Sequence[str] | None, feeds: dict[str, Any], stop: StopSource | None, gradients: bool, /

@@ -91,19 +91,12 @@ def set_default_logger_severity(level: int) -> None:
     """Has no effect: the library logs nothing."""
 
 
-def choose_device(
-    providers: Sequence[Provider] | None, options: Sequence[Mapping[str, Any]] | None
-) -> tuple[str, bool]:
-    """The device of the first provider that is available, and whether it is to use CUDA graphs."""
+def choose_device(providers: Sequence[Provider] | None, options: Sequence[Mapping[str, Any]] | None) -> str:
+    """The device of the first provider that is available."""
     for index, provider in enumerate(providers or [CPU]):
         name, settings = (provider, options[index] if options else {}) if isinstance(provider, str) else provider
         if name in get_available_providers():
             if index > 0:
                 warnings.warn(f"using {name}, as the providers before it are not available", stacklevel=3)
-            if name == CPU:
-                return "cpu", False
-            uses_graphs = str(settings.get("enable_cuda_graph", False)).lower()
-            if uses_graphs not in ("0", "1", "false", "true"):
-                raise Error(f"enable_cuda_graph must be true or false, not '{settings['enable_cuda_graph']}'")
-            return f"cuda:{settings.get('device_id', 0)}", uses_graphs in ("1", "true")
+            return f"cuda:{settings.get('device_id', 0)}" if name == CUDA else "cpu"
     raise Error(f"none of the providers {providers} is available; there is {get_available_providers()}")

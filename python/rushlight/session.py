@@ -38,7 +38,7 @@ class InferenceSession:
     ) -> None:
         self._source = sources.settled(path_or_bytes)
         self._options = copy.deepcopy(sess_options or SessionOptions())
-        self._device, self._cuda_graphs = choose_device(providers, provider_options)
+        self._device = choose_device(providers, provider_options)
         self._compile()
 
     def _compile(self) -> None:
@@ -58,7 +58,6 @@ class InferenceSession:
             options.intra_op_num_threads,
             options.outputs,
             consume=model is not self._source,
-            cuda_graphs=self._cuda_graphs,
         )
 
     def run(
@@ -97,9 +96,8 @@ class InferenceSession:
             if not files or not all(file.exists() for file in files) or _stamps(files) != self._stamps:
                 raise Error(f"cannot pickle the session: '{source}' has changed since it was loaded")
             source = sources.load(source).to_bytes()
-        return source, self._options, self._device, self._cuda_graphs
+        return source, self._options, self._device
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._source, self._options, self._device = state[:3]
-        self._cuda_graphs = len(state) > 3 and state[3]  # A pickle of version 0.1.0 has no fourth item.
+        self._source, self._options, self._device = state
         self._compile()

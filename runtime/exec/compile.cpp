@@ -177,9 +177,6 @@ Plan::Plan(Graph graph, const Target& target, bool cache_shapes) {
     drop_weights(node);
     Step& step = program->steps.emplace_back(std::move(node), std::move(kernel), std::move(inputs));
     for (const std::string& name : step.node.outputs) step.outputs.push_back(name.empty() ? Operand{} : new_slot(name));
-    // The nodes of a subgraph answer for themselves.
-    program->is_repeatable &= operator_of(step.node, target).dependence != Dependence::kUnknown ||
-                              (step.node.domain.empty() && !step.node.subgraphs().empty());
     step.same_type = same_type_pairs(step.node);
     program->widest_step = std::max(program->widest_step, step.inputs.size() + step.outputs.size());
   }

@@ -23,7 +23,12 @@ class Checks {
       flags_[entry->second] = flags_[entry->second] | any;
     }
   }
-  CheckResults results() && { return {flags_.empty() ? Tensor{} : at::stack(flags_), std::move(messages_)}; }
+  // Waits for the device, and throws for the first check that failed.
+  void settle() const {
+    if (flags_.empty()) return;
+    const Ints failed = to_ints(at::stack(flags_).cpu());
+    for (size_t i = 0; i < failed.size(); ++i) require(failed[i] == 0, "{}", messages_[i]);
+  }
 
  private:
   std::unordered_map<std::string, size_t> positions_;
@@ -37,18 +42,13 @@ thread_local Checks* current_checks = nullptr;
 
 thread_local const std::string* running_node = nullptr;
 
-void CheckResults::settle() const {
-  if (!failed.defined()) return;
-  const Ints flags = to_ints(failed.cpu());
-  for (size_t i = 0; i < flags.size(); ++i) require(flags[i] == 0, "{}", messages[i]);
-}
-
-DeviceResults run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context) {
+std::vector<Value> run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context) {
   Checks checks;
   const Override collecting(current_checks, &checks);
   std::vector<Value> values = plan.run(std::move(inputs), context);
   for (Value& value : values) value = move_to(context.device, value);
-  return {std::move(values), std::move(checks).results()};
+  checks.settle();
+  return values;
 }
 
 void fail_later_if(const Tensor& failed, std::string_view cause) {

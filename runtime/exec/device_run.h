@@ -5,22 +5,9 @@
 
 namespace rushlight {
 
-/// What `fail_later_if` was told during a run.
-struct CheckResults {
-  Tensor failed;  ///< On the device, a bool for each message. Undefined if there is none.
-  Names messages;
-
-  /// Waits for the device, and throws for the first check that failed.
-  void settle() const;
-};
-
-struct DeviceResults {
-  std::vector<Value> values;
-  CheckResults checks;
-};
-
-/// Queues the plan's work. The values are on the context's device, as far as that holds them.
-DeviceResults run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context);
+/// Queues the plan's work, and waits for it only if `fail_later_if` was called. The results are on the context's
+/// device, as far as that holds them.
+std::vector<Value> run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context);
 
 /// The label of the node that is running on this thread, for the messages of its checks.
 extern thread_local const std::string* running_node;

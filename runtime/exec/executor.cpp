@@ -2,7 +2,6 @@
 #include <c10/util/SmallVector.h>
 
 #include "runtime/exec/program.h"
-#include "runtime/exec/replay.h"
 #include "runtime/exec/streams.h"
 
 namespace rushlight {
@@ -103,20 +102,13 @@ std::vector<Value> Plan::run(std::vector<Value> inputs, Context& context) const 
   const Program& program = *program_;
   require(inputs.size() == program.input_count, "the graph takes {} inputs, not {}", program.input_count,
           inputs.size());
-  RecordingScope* recording = context.device.is_cpu() ? nullptr : RecordingScope::current();
   ShapeKey key;
   std::shared_ptr<const std::vector<Value>> recalled;
   if (program.has_shape_steps) {
     for (const Value& input : inputs) key.add(input);
     // Each stream has values of its own, so that none waits for another's, or reads them after they are freed.
-    if (!context.device.is_cpu())
-      key.add((recording ? recording->callers_stream() : current_stream(context.device)).id());
+    if (!context.device.is_cpu()) key.add(current_stream(context.device).id());
     recalled = program.shape_values.find(key);
-  }
-  if (recording) {
-    require(program.is_repeatable, "the run cannot be recorded");
-    recording->keep(program_);
-    recording->keep(recalled);
   }
   std::vector<Value> remembered;
   size_t next_recalled = 0;
@@ -131,8 +123,7 @@ std::vector<Value> Plan::run(std::vector<Value> inputs, Context& context) const 
     }
     for (const uint32_t slot : step.drops) frame[slot] = {};
   }
-  // While a run is being recorded, nothing is computed.
-  if (program.has_shape_steps && !recalled && !recording) program.shape_values.insert(key, std::move(remembered));
+  if (program.has_shape_steps && !recalled) program.shape_values.insert(key, std::move(remembered));
 
   std::vector<Value> outputs;
   outputs.reserve(program.outputs.size());

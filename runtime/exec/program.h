@@ -37,8 +37,6 @@ struct Plan::Program {
   size_t slot_count = 0;
   size_t widest_step = 0;
   bool has_shape_steps = false;
-  /// A recording of its kernels may stand in for a run. That is not so if a node is random, or nothing is known of it.
-  bool is_repeatable = true;
   /// The remembered values of all steps, in order.
   ShapeCache<std::vector<Value>> shape_values;
 };

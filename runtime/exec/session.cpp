@@ -7,7 +7,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "runtime/exec/replay.h"
+#include "runtime/exec/device_run.h"
 #include "runtime/exec/streams.h"
 #include "runtime/exec/survey.h"
 #include "runtime/exec/thread_settings.h"
@@ -98,12 +98,13 @@ struct Session::State {
   mutable Graph overridable_graph;
   mutable std::once_flag overridable_compiled;
   mutable std::optional<Plan> overridable_plan;
-  std::optional<Replays> replays;
 
   ~State() {
     // Another stream than the one that the weights came by may still be reading them.
-    wait_quietly([&] { synchronize(target.device); });
-    replays.reset();
+    try {
+      synchronize(target.device);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
+    }
     plan.reset();
     overridable_plan.reset();
     release_idle_memory();
@@ -126,10 +127,6 @@ struct Session::State {
       overridable_graph.inputs.insert(overridable_graph.inputs.end(), optional_inputs.begin(), optional_inputs.end());
     }
     plan = compile(std::move(graph), target);
-    if (options.cuda_graphs && target.plan == PlanKind::kFast) {
-      if (const Accelerator* accelerator = accelerator_of(target.device))
-        replays.emplace(*plan, *accelerator, target.device);
-    }
   }
 
   void split_inputs(Graph& graph) {
@@ -146,15 +143,6 @@ struct Session::State {
   const Plan& plan_for(bool overrides) const {
     if (overrides) std::call_once(overridable_compiled, [&] { overridable_plan = compile(overridable_graph, target); });
     return *(overrides ? overridable_plan : plan);
-  }
-
-  std::vector<Value> run(std::vector<Value> arguments, bool overrides, Context& context) const {
-    if (context.device.is_cpu()) return plan_for(overrides).run(std::move(arguments), context);
-    std::optional<DeviceResults> results;
-    if (replays && !overrides && !context.observer) results = replays->run(arguments, context);
-    if (!results) results = run_on_device(plan_for(overrides), std::move(arguments), context);
-    results->checks.settle();
-    return std::move(results->values);
   }
 };
 
@@ -223,7 +211,9 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
   context.observer = options.observer;
   context.stop = options.stop;
   try {
-    std::vector<Value> results = state.run(std::move(arguments), overrides, context);
+    const Plan& plan = state.plan_for(overrides);
+    std::vector<Value> results = context.device.is_cpu() ? plan.run(std::move(arguments), context)
+                                                         : run_on_device(plan, std::move(arguments), context);
     std::ranges::for_each(results, make_private);
     return results;
   } catch (const std::exception& error) {

@@ -10,8 +10,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "runtime/exec/accelerator.h"
 #include "runtime/exec/container.h"
+#include "runtime/exec/streams.h"
 
 // These exist only in a process whose libtorch has MKL, or LLVM's or Intel's OpenMP. Otherwise they are null.
 extern "C" {
@@ -83,11 +83,8 @@ ThreadSettings::ThreadSettings(const Target& target, int threads, bool record_gr
   if (!record_gradients) no_autograd_.emplace();
   if (target.device.is_cpu()) return;
   current_device_.reset_device(target.device);
-  // A recording that is not ours would replay copies from memory that is gone, and skip every check.
-  const Accelerator* accelerator = accelerator_of(target.device);
-  require(
-      !accelerator || !accelerator->is_recording(target.device),
-      "the current stream is capturing a CUDA graph, which cannot hold a session's run; the session can make its own");
+  // A caller's CUDA graph would replay copies from memory that is gone. This query fails while one is being captured.
+  in_context([] { return "the current stream cannot take a run"; }, [&] { current_stream(target.device).query(); });
   tf32_.emplace(target.precision == Precision::kTF32);
 }
 

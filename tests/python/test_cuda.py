@@ -1,5 +1,6 @@
 """What only a real GPU can show. The CUDA archive's check runs these."""
 
+import ctypes
 import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,6 @@ import rushlight
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
-RUNS_TO_REPLAY = 4
 BUSY_CYCLES = 400_000_000  # A fifth of a second.
 WEIGHTS = torch.randn(256, 256, generator=torch.Generator().manual_seed(0)) / 16
 LAYER = "g (float[N,256] x) => (y) { p = MatMul (x, w)  y = Tanh (p) }"
@@ -25,44 +25,32 @@ def model_of(source):
     return model.SerializeToString()
 
 
-def session_of(source, graphs=False):
-    providers = [("CUDAExecutionProvider", {"enable_cuda_graph": graphs})]
-    return rushlight.InferenceSession(model_of(source), providers=providers)
+def session_of(source):
+    return rushlight.InferenceSession(model_of(source), providers=["CUDAExecutionProvider"])
 
 
 def check_layer(y, x):
     torch.testing.assert_close(y.cpu().double(), torch.tanh(x.cpu().double() @ WEIGHTS.double()), atol=1e-5, rtol=0)
 
 
-def launches_a_graph(session, feeds):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        session.run(None, feeds)
-    return any("GraphLaunch" in event.name for event in profile.events())
+def test_arrays_and_tensors_come_back_as_they_went_in():
+    session = pickle.loads(pickle.dumps(session_of(LAYER)))
+    x = torch.randn(8, 256)
+    (array,) = session.run(None, {"x": x.numpy()})
+    (tensor,) = session.run(None, {"x": x.cuda()})
+    assert isinstance(array, np.ndarray) and tensor.is_cuda
+    check_layer(torch.from_numpy(array), x)
+    check_layer(tensor, x)
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-def test_arrays_and_tensors_come_back_as_they_went_in(graphs):
-    session = pickle.loads(pickle.dumps(session_of(LAYER, graphs)))
-    for _ in range(RUNS_TO_REPLAY):
-        x = torch.randn(8, 256)
-        (array,) = session.run(None, {"x": x.numpy()})
-        (tensor,) = session.run(None, {"x": x.cuda()})
-        assert isinstance(array, np.ndarray) and tensor.is_cuda
-        check_layer(torch.from_numpy(array), x)
-        check_layer(tensor, x)
-    assert launches_a_graph(session, {"x": x}) == graphs
-
-
-@pytest.mark.parametrize("graphs", [False, True])
-def test_a_run_joins_the_callers_stream_without_waiting_for_it(graphs):
-    session = session_of(LAYER, graphs)
+def test_a_run_joins_the_callers_stream_without_waiting_for_it():
+    session = session_of(LAYER)
     x = torch.randn(8, 256)
     pinned = x.pin_memory()
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         late = torch.zeros(8, 256, device="cuda")
-        for _ in range(RUNS_TO_REPLAY):
-            session.run(None, {"x": pinned})
+        session.run(None, {"x": pinned})  # The first run loads kernels, which waits.
         stream.synchronize()
         source = x.cuda()
         torch.cuda._sleep(BUSY_CYCLES)
@@ -75,9 +63,8 @@ def test_a_run_joins_the_callers_stream_without_waiting_for_it(graphs):
         check_layer(y, x)
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-def test_threads_share_a_session_on_streams_of_their_own(graphs):
-    session = session_of(LAYER, graphs)
+def test_threads_share_a_session_on_streams_of_their_own():
+    session = session_of(LAYER)
 
     def work(_):
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -91,8 +78,8 @@ def test_threads_share_a_session_on_streams_of_their_own(graphs):
 
 def test_a_session_gives_its_memory_back():
     def use():
-        session = session_of(LAYER, graphs=True)
-        for rows in (1000, 2000) * RUNS_TO_REPLAY:
+        session = session_of(LAYER)
+        for rows in (1000, 2000):
             session.run(None, {"x": torch.ones(rows, 256, device="cuda")})
 
     def reserved():
@@ -114,20 +101,19 @@ def test_a_full_device_is_an_error_that_leaves_the_session_working():
     assert session.run(None, {"x": torch.ones(3, 1)})[0].sum() == 18
 
 
-def test_a_capture_that_fails_leaves_the_process_working():
-    session = session_of("g (float[N] x) => (y) { y = NonZero (x) }", graphs=True)
-    for _ in range(2 * RUNS_TO_REPLAY):
-        x = torch.randn(100, device="cuda").relu()
-        assert torch.equal(session.run(None, {"x": x})[0], x.nonzero().T)
-    torch.cuda.empty_cache()
-
-
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 def test_the_callers_own_capture_is_refused():
     session = session_of(LAYER)
     x = torch.ones(8, 256, device="cuda")
-    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(rushlight.Error, match="capturing a CUDA graph"):
+    stream = torch.cuda.Stream()
+    runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}")
+    handle = ctypes.c_void_p(stream.cuda_stream)
+    # Not torch.cuda.graph, which leaves its allocator unusable after a capture that fails.
+    assert runtime.cudaStreamBeginCapture(handle, 0) == 0
+    with torch.cuda.stream(stream), pytest.raises(rushlight.Error, match="capturing"):
         session.run(None, {"x": x})
+    runtime.cudaStreamEndCapture(handle, ctypes.byref(ctypes.c_void_p()))
+    runtime.cudaGetLastError()
+    check_layer(session.run(None, {"x": x})[0], x)
 
 
 def test_a_host_that_would_force_tf32_is_refused(monkeypatch):

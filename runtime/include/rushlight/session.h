@@ -23,9 +23,6 @@ struct SessionOptions {
   Names keep_float32;
   /// It must outlive the session.
   const Registry* registry = &standard_registry();
-  /// Under the fast plan, runs whose shapes repeat become CUDA graphs. While one is being captured, CUDA fails any
-  /// other thread's wait for the whole device, so choose it only if none does that, or does it by `synchronize`.
-  bool cuda_graphs = false;
 };
 
 struct RunOptions {
