@@ -12,6 +12,9 @@ constexpr int64_t kTaps = 9;
 constexpr double kSmallWeight = 0.01;
 // A filter may have so many of them. It is less than a ninth, so that one with an unused tap is refused.
 constexpr double kMostSmallShare = 0.1;
+// The four weights that meet a block of 2x2 pixels are weak if their root mean square is below this share of their
+// filter's. Pruning and weight decay leave such channels in a filter.
+constexpr double kWeakBlock = 0.1;
 
 // The error is at most about 4e-6 of the tile's Euclidean norm times the filter's root mean square. So a window's terms
 // must add up to 0.04 of that product, and are asked for five times as much, in case their weights are the smaller
@@ -72,6 +75,33 @@ Doubles sizes_of_channels(const Panels& taps) {
   return sizes;
 }
 
+// The most channels in any one filter that have a weak block. `squares` has each filter's mean square.
+int64_t most_weak_channels(const Panels& taps, const Doubles& channel_sizes, const Doubles& squares) {
+  const int64_t channels = taps.depth / kTaps;
+  Doubles counts(squares.size());
+  for (int64_t first = 0; first < taps.columns; first += simd::products().panel_width) {
+    const int64_t count = std::min(simd::products().panel_width, taps.columns - first);
+    const int64_t width = packed_size(1, count);
+    const auto* weights = reinterpret_cast<const float*>(taps.panel_at(first));
+    const double* filter_squares = squares.data() + first;
+    double* weak = counts.data() + first;
+    for (const double size : channel_sizes) {
+      const double limit = 4 * (kWeakBlock * size) * (kWeakBlock * size);
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) {
+        const auto tap = [&](int64_t number) { return square(weights[number * channels * width + i], 0); };
+        const auto block = [&](int64_t corner) {
+          return tap(corner) + tap(corner + 1) + tap(corner + 3) + tap(corner + 4);
+        };
+        const double least = std::min(std::min(block(0), block(1)), std::min(block(3), block(4)));
+        weak[i] += least < limit * filter_squares[i] ? 1 : 0;
+      }
+      weights += width;
+    }
+  }
+  return static_cast<int64_t>(std::ranges::max(counts));
+}
+
 // The transforms would round its sums, which are exact on whole numbers.
 bool has_exact_filter(const Panels& taps) {
   const int64_t panel_width = simd::products().panel_width;
@@ -103,20 +133,22 @@ WinogradGuard::WinogradGuard(const Panels& taps) {
     return weight * weight < kSmallWeight * kSmallWeight * squares[filter] ? 1.0 : 0.0;
   });
   accepts_weights_ = std::ranges::max(small_shares) <= kMostSmallShare;
+  weak_terms_ = 4 * static_cast<float>(most_weak_channels(taps, sizes, squares));
 }
 
 bool WinogradGuard::accepts_tile(std::span<const Part> parts, float energy, int64_t height, int64_t width) const {
   if (!std::isfinite(energy)) return false;
   if (energy < kLeastEnergy) return std::ranges::all_of(parts, is_zero);
   const float needed = kNeededShare * std::sqrt(energy);
+  const float cap = needed / (kLeastTerms + weak_terms_);
   // The windows of the first two outputs along an axis share pixels 1 and 2, and those of the last two 3 and 4.
   for (int64_t row = 1; row <= height; row += 2) {
     for (int64_t column = 1; column <= width; column += 2) {
-      float missing = needed;
+      float missing = needed + weak_terms_ * cap;
       const float* weights = channel_weights();
       for (const Part& part : parts) {
-        missing -= simd::images().capped_sum(part.pixels.data() + 6 * row + column, part.channels, weights,
-                                             needed / kLeastTerms, missing);
+        missing -=
+            simd::images().capped_sum(part.pixels.data() + 6 * row + column, part.channels, weights, cap, missing);
         weights += part.channels;
       }
       if (missing > 0) return false;

@@ -3,7 +3,7 @@
 // Its rounding error at an output follows from all 6x6 pixels of the tile and all nine taps, and not from the output's
 // own terms. It is kept below 1e-4 of the sum of |w * x| over the output's window by two tests. At load, each filter
 // must have few small weights, so that any handful of them is about as large as the rest. In a run, each window must
-// hold a handful of elements that are not small beside the whole tile.
+// hold a handful of elements that are not small beside the whole tile, and in more channels than any filter is deaf to.
 #pragma once
 
 #include "ops/fast/product.h"
@@ -29,6 +29,7 @@ class WinogradGuard {
 
  private:
   Floats channel_weights_;
+  float weak_terms_ = 0;  // So many elements of a block of 2x2 pixels may meet only weak weights in some filter.
   bool accepts_weights_ = false;
 };
 

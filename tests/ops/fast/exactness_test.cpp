@@ -65,6 +65,17 @@ TEST_CASE("A convolution's error is at most 1e-4 of its own window's terms", "[f
   }
 }
 
+TEST_CASE("A filter gives 0 where only its pruned channels are lit", "[fast]") {
+  at::manual_seed(0);
+  const Tensor w = at::randn({32, 64, 3, 3});
+  w[7].slice(0, 10, 14).zero_();
+  const Tensor x = (at::rand({1, 64, 24, 24}) < 0.0005).to(at::kFloat) * 5;
+  x.slice(1, 10, 14).uniform_(0.5, 1.5);
+  const Tensor has_no_terms = exactly_convolved(x.abs(), w.abs()) == 0;
+  CHECK(has_no_terms.any().item<bool>());
+  CHECK(convolve(x, w).masked_select(has_no_terms).abs().max().item<float>() == 0);
+}
+
 TEST_CASE("An ordinary image goes through Winograd, but for the tiles near an outlier", "[fast]") {
   at::manual_seed(0);
   const Tensor w = at::randn({32, 32, 3, 3});
