@@ -123,6 +123,7 @@ struct Tiling {
     const int64_t width = g.input[1];
     const int64_t top = at.row - g.pads_begin[0];
     const int64_t left = at.column - g.pads_begin[1];
+    const bool is_all_inside = top >= 0 && top + kInputSide <= height && left >= 0 && left + kInputSide <= width;
     Parts parts;
     parts.resize_for_overwrite(sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -131,6 +132,12 @@ struct Tiling {
           static_cast<const float*>(sources[i].const_data_ptr()) + at.image * height * width * channels;
       auto* pixel = parts[i].pixels.begin();
       for (int64_t row = top; row < top + kInputSide; ++row) {
+        if (is_all_inside) {
+          const float* first = image + (row * width + left) * channels;
+#pragma GCC unroll 6
+          for (int64_t column = 0; column < kInputSide; ++column) *pixel++ = first + column * channels;
+          continue;
+        }
         for (int64_t column = left; column < left + kInputSide; ++column) {
           const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
           *pixel++ = is_inside ? image + (row * width + column) * channels : zeros.data();
@@ -286,6 +293,7 @@ bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, 
           is_good[static_cast<size_t>(first + i)] =
               tiling.read(first + i, transformed.data + i * inputs, transformed.stride);
       });
+      if (std::count(is_good.begin() + first, is_good.begin() + first + count, 0) == count) continue;
       multiply_block(transformed, first, count, products);
       share_work(count, 1, [&](int64_t from, int64_t to) {
         for (int64_t i = from; i < to; ++i) {

@@ -141,20 +141,16 @@ bool WinogradGuard::accepts_tile(std::span<const Part> parts, float energy, int6
   if (energy < kLeastEnergy) return std::ranges::all_of(parts, is_zero);
   const float needed = kNeededShare * std::sqrt(energy);
   const float cap = needed / (kLeastTerms + weak_terms_);
+  const float enough = needed + weak_terms_ * cap;
   // The windows of the first two outputs along an axis share pixels 1 and 2, and those of the last two 3 and 4.
-  for (int64_t row = 1; row <= height; row += 2) {
-    for (int64_t column = 1; column <= width; column += 2) {
-      float missing = needed + weak_terms_ * cap;
-      const float* weights = channel_weights();
-      for (const Part& part : parts) {
-        missing -=
-            simd::images().capped_sum(part.pixels.data() + 6 * row + column, part.channels, weights, cap, missing);
-        weights += part.channels;
-      }
-      if (missing > 0) return false;
-    }
+  // A block whose outputs lie beyond the image needs nothing.
+  std::array<float, 4> sums{0, width > 2 ? 0 : enough, height > 2 ? 0 : enough, width > 2 && height > 2 ? 0 : enough};
+  const float* weights = channel_weights();
+  for (const Part& part : parts) {
+    simd::images().add_capped_sums(sums.data(), part.pixels.data(), part.channels, weights, cap, enough);
+    weights += part.channels;
   }
-  return true;
+  return std::ranges::min(sums) >= enough;
 }
 
 }  // namespace rushlight::ops::fast

@@ -31,12 +31,14 @@ Plan compile(Graph graph, const Target& target) {
 }
 
 // A few integers from the host are likely sizes or a trip count, which are read there.
-Value adapt_input(const Target& target, const Value& value) {
+Value adapt_input(const Target& target, Value value) {
   constexpr int64_t kLongestShape = 8;
   if (target.precision == Precision::kFloat64) return move_to(target.device, widen_to_float64(value));
-  const bool stays = value.is_tensor() && value.tensor().is_cpu() && !value.tensor().is_floating_point() &&
-                     value.tensor().numel() <= kLongestShape;
-  return stays ? value : move_to(target.device, value);
+  if (value.is_tensor() && value.tensor().is_cpu()) {
+    const bool may_be_sizes = !value.tensor().is_floating_point() && value.tensor().numel() <= kLongestShape;
+    if (target.device.is_cpu() || may_be_sizes) return value;
+  }
+  return move_to(target.device, value);
 }
 
 // Callers of other runtimes give a scalar as a vector of one element, which is all that some languages can make.
@@ -179,6 +181,7 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
   require(!options.record_gradients || state.target.plan == PlanKind::kPlain, "gradients need the plain plan");
   const ThreadSettings settings(state.target, state.threads, options.record_gradients);
   std::vector<Value> arguments;
+  arguments.reserve(state.inputs.size() + state.outputs.size());  // The executor grows it into its frame.
   size_t used = 0;
   const auto bind = [&](const ValueInfo& info, const Value* fallback) {
     const auto found = feeds.find(info.name);
@@ -193,9 +196,9 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
     ++used;
     in_context([&] { return text("input '{}'", info.name); },
                [&] {
-                 const Value given = as_declared(found->second, info.type);
+                 Value given = as_declared(found->second, info.type);
                  check_input(given, info.type, state.target.precision);
-                 arguments.push_back(adapt_input(state.target, given));
+                 arguments.push_back(adapt_input(state.target, std::move(given)));
                });
   };
   for (const ValueInfo& info : state.inputs) bind(info, nullptr);

@@ -180,22 +180,23 @@ HWY_FLATTEN float winograd_input(float* out, int64_t plane_stride, const float* 
   return hn::ReduceSum(kFloats, energy);
 }
 
-HWY_FLATTEN float capped_sum(const float* const* pixels, int64_t channels, const float* channel_weights, float cap,
-                             float enough) {
+HWY_FLATTEN void add_capped_sums(float* sums, const float* const* pixels, int64_t channels,
+                                 const float* channel_weights, float cap, float enough) {
   constexpr int64_t kChannelsAtOnce = 32;  // They are mostly enough.
-  float sum = 0;
-  for (int64_t first = 0; first < channels && sum < enough; first += kChannelsAtOnce) {
-    Vector sums = splat(0);
+  for (int64_t first = 0; first < channels && *std::min_element(sums, sums + 4) < enough; first += kChannelsAtOnce) {
+    Vector blocks[4] = {splat(0), splat(0), splat(0), splat(0)};
     for_vectors(std::min(kChannelsAtOnce, channels - first), [&](int64_t c, auto at) HWY_ATTR {
       const Vector weight = at.load(channel_weights + first + c);
-      const auto term = [&](int pixel) HWY_ATTR {
-        return hn::Min(hn::Mul(hn::Abs(at.load(pixels[pixel] + first + c)), weight), splat(cap));
-      };
-      sums = hn::Add(sums, hn::Add(hn::Add(term(0), term(1)), hn::Add(term(6), term(7))));
+      unrolled<16>([&](int i) HWY_ATTR {
+        const int row = i / 4;
+        const int column = i % 4;
+        const Vector size = hn::Abs(at.load(pixels[6 * (row + 1) + column + 1] + first + c));
+        Vector& block = blocks[row / 2 * 2 + column / 2];
+        block = hn::Add(block, hn::Min(hn::Mul(size, weight), splat(cap)));
+      });
     });
-    sum += hn::ReduceSum(kFloats, sums);
+    unrolled<4>([&](int i) HWY_ATTR { sums[i] += hn::ReduceSum(kFloats, blocks[i]); });
   }
-  return sum;
 }
 
 HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes,
@@ -228,7 +229,8 @@ HWY_FLATTEN bool winograd_output(float* out, int64_t row_stride, int64_t height,
 }  // namespace
 
 ImageKernels image_kernels() {
-  return {depthwise, slide<true, 0, 0>, average_pool, winograd_weights, winograd_input, capped_sum, winograd_output};
+  return {depthwise,      slide<true, 0, 0>, average_pool,   winograd_weights,
+          winograd_input, add_capped_sums,   winograd_output};
 }
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE

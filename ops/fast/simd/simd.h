@@ -137,10 +137,10 @@ struct ImageKernels {
   /// Transforms a tile of 6x6 pixels into 36 planes. Returns the sum of (element * its channel's weight)^2.
   float (*winograd_input)(float* out, int64_t plane_stride, const float* const* pixels, int64_t channels,
                           const float* channel_weights);
-  /// The sum of min(|element| * its channel's weight, cap) over 2x2 pixels of such a tile, the first of which
-  /// `pixels` points to. It may stop as soon as the sum is `enough`.
-  float (*capped_sum)(const float* const* pixels, int64_t channels, const float* channel_weights, float cap,
-                      float enough);
+  /// Adds min(|element| * its channel's weight, cap) over each of the four blocks of 2x2 pixels that make up the middle
+  /// of such a tile to `sums`, row by row. It may stop as soon as all four are `enough`.
+  void (*add_capped_sums)(float* sums, const float* const* pixels, int64_t channels, const float* channel_weights,
+                          float cap, float enough);
   /// Transforms 36 planes into up to 4x4 pixels. Returns whether all sums were finite.
   bool (*winograd_output)(float* out, int64_t row_stride, int64_t height, int64_t width, const float* planes,
                           int64_t plane_stride, int64_t channels, const Epilogue& epilogue);
