@@ -6,6 +6,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/fast/simd/images.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
 #include "ops/fast/simd/vector-inl.h"
@@ -165,6 +166,8 @@ HWY_FLATTEN float winograd_input(float* out, int64_t plane_stride, const float* 
     unrolled<6>([&](int y) HWY_ATTR {
       const auto read = [&](int x) HWY_ATTR {
         const Vector element = at.load(pixels[6 * y + x] + c);
+        // The tile to the right is the next, and has four columns of its own.
+        if (x >= 2) hwy::Prefetch(pixels[6 * y + x] + c + 4 * channels);
         squares[x % 2] = hn::MulAdd(element, element, squares[x % 2]);
         return element;
       };
