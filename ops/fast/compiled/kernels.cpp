@@ -22,8 +22,11 @@ class Programs {
   // Null if the graph cannot be compiled for these inputs.
   template <class Describe>
   std::shared_ptr<const Program> find(const ShapeKey& key, const Describe& describe_arguments) const {
-    auto found =
-        state_->cache.get(key, [&] { return compile_program(state_->graph, describe_arguments(), state_->target); });
+    const auto compile = [&] { return compile_program(state_->graph, describe_arguments(), state_->target); };
+    // Most models see one set of shapes. Its program is kept for good, and so is lent without a lock or a count.
+    const auto& [first_key, first] = state_->first.get([&] { return std::pair(key, compile()); });
+    if (key == first_key) return {std::shared_ptr<void>(), first ? &*first : nullptr};
+    auto found = state_->cache.get(key, compile);
     return *found ? std::shared_ptr<const Program>(found, &**found) : nullptr;
   }
 
@@ -32,6 +35,7 @@ class Programs {
     State(Graph given, const Target& wanted) : graph(std::move(given)), target(wanted) {}
     Graph graph;
     Target target;
+    Lazy<std::pair<ShapeKey, std::optional<Program>>> first;
     ShapeCache<std::optional<Program>> cache;
   };
   std::shared_ptr<const State> state_;

@@ -33,17 +33,19 @@ void Machine::load(const Register& input, const Tensor& tensor) {
     large_inputs.resize(std::max(large_inputs.size(), static_cast<size_t>(input.input) + 1));
     large_inputs[static_cast<size_t>(input.input)] = dense(tensor);
   } else if (input.offset >= 0) {
-    const Tensor source = input.type == ElementType::kBool ? tensor.to(at::kFloat).contiguous() : dense(tensor);
-    std::memcpy(array + input.offset, source.const_data_ptr(), source.nbytes());
+    const auto copy = [&](const Tensor& x) { std::memcpy(array + input.offset, x.const_data_ptr(), x.nbytes()); };
+    if (input.type == ElementType::kBool) return copy(tensor.to(at::kFloat).contiguous());
+    copy(*tensor.expect_contiguous());  // It borrows, since counting a reference is a sizeable part of a tiny run.
   }
 }
 
 Tensor Machine::read(const Register& value) const { return from_places(array + value.offset, value.type, value.shape); }
 
 Tensor from_places(const float* places, ElementType type, at::IntArrayRef shape) {
-  const Tensor tensor = allocate(shape, type == ElementType::kInt64 ? at::kLong : at::kFloat);
+  Tensor tensor = allocate(shape, type == ElementType::kInt64 ? at::kLong : at::kFloat);
   std::memcpy(tensor.data_ptr(), places, tensor.nbytes());
-  return type == ElementType::kBool ? tensor.to(at::kBool) : tensor;
+  if (type == ElementType::kBool) return tensor.to(at::kBool);
+  return tensor;
 }
 
 Argument Argument::like(const Value& value, bool varies, std::optional<size_t> next) {
