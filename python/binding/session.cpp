@@ -68,8 +68,9 @@ bool holds_torch(py::handle object) {
   return is_torch_tensor(object);
 }
 
+// `stop` is no pointer, since pybind11 raises and drops an AttributeError each time it converts None to one.
 py::list run(const Session& session, const std::optional<Names>& wanted, const py::dict& given,
-             const std::stop_source* stop, bool record_gradients) {
+             const std::optional<std::stop_source>& stop, bool record_gradients) {
   const std::vector<ValueInfo>& outputs = session.outputs();
   c10::SmallVector<size_t> positions;
   for (size_t i = 0; wanted && i < wanted->size(); ++i) {
