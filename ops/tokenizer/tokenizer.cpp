@@ -18,7 +18,8 @@ using Model = std::function<void(std::string_view word, Ints& ids)>;
 
 bool is_set(const Json& entry, const char* key) {
   const Json value = entry.value(key, Json());
-  return !value.is_null() && value != false && value != 0 && value != "";
+  if (value.is_string()) return !value.get<std::string>().empty();
+  return !value.is_null() && value != false && value != 0;
 }
 
 Model byte_pairs(const Node& node, const Json& entry) {

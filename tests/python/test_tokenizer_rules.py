@@ -11,11 +11,14 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 import rushlight
 from models.text_models import sentences
 
-LLAMA_3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA_3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 SPECIAL = ["<s>", "</s>", "[UNK]", AddedToken("<mask>", lstrip=True, special=True)]
 ADDED = [AddedToken("Zed", single_word=True), AddedToken("<r>", rstrip=True, normalized=False), "ÉCO", "  "]
-PARTS = ["<mask>", "<s>", "Zed", "zed", "<r>", "éco", "ÉCO", " ", "  ", "\n", "\r\n", "\x85", "\x04", "'S", "'ll", "İ", "ΟΣ",
-         "ﬁ", "e\u0301", "½", "2027", "12345", "中国", "한글", "🙂", "--", "_", "a" * 101]  # fmt: skip
+PARTS = ["<mask>", "<s>", "Zed", "zed", "<r>", "éco", "ÉCO", " ", "  ", "\n", "\r\n", "\x85", "\x04", "'S", "'ll",
+         "İ", "ΟΣ", "ﬁ", "e\u0301", "½", "2027", "12345", "中国", "한글", "🙂", "--", "_", "a" * 101]  # fmt: skip
 BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False)
 BYTES_UNSPLIT = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
 MARKERS = processors.TemplateProcessing("<s> $A </s> </s>", special_tokens=[("<s>", 0), ("</s>", 1)])

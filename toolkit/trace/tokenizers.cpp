@@ -141,7 +141,7 @@ struct TokenizerFiles {
     const Json split = rules.value("pre_tokenizer", Json());
     const Json post = rules.value("post_processor", Json());
     const Json suffix = rules["model"].value("end_of_word_suffix", Json());
-    return rules["model"]["type"] == "BPE" && (suffix.is_null() || suffix == "") &&
+    return rules["model"]["type"] == "BPE" && (suffix.is_null() || suffix.get<std::string>().empty()) &&
            rules.value("normalizer", Json()).is_null() && split.is_object() && split.value("type", "") == "ByteLevel" &&
            !split.value("add_prefix_space", true) && split.value("use_regex", true) &&
            (post.is_null() || post.at("type") == "ByteLevel" || post.value("single", Json()).size() == 1) &&
