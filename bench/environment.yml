@@ -12,6 +12,7 @@ dependencies:
       - matplotlib
       - onnxruntime
       - onnxruntime-extensions
+      - onnxruntime-genai
       - onnxscript
       - openvino
       - playwright

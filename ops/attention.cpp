@@ -8,8 +8,6 @@
 namespace rushlight::ops {
 namespace {
 
-Tensor positions(int64_t count, const Tensor& like) { return at::arange(count, like.options().dtype(at::kLong)); }
-
 Tensor attention_bias(const Tensor& query, int64_t keys, int64_t past, bool causal, const OptionalTensor& mask,
                       const OptionalTensor& lengths) {
   Tensor bias;
@@ -40,6 +38,14 @@ Kernel rotary_embedding(const Node& node) {
 }
 
 }  // namespace
+
+Tensor positions(int64_t count, const Tensor& like) { return at::arange(count, like.options().dtype(at::kLong)); }
+
+int64_t head_count(const Node& node, const std::string& key) {
+  const auto count = node.attr<int64_t>(key);
+  require(count > 0 && count < INT32_MAX, "{} is out of range", key);
+  return count;
+}
 
 Tensor split_heads(const Tensor& x, int64_t heads) {
   require(x.dim() == 3 && heads > 0 && x.size(2) % heads == 0, "the last of three axes must divide into {} heads",
@@ -105,6 +111,11 @@ Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, bool interl
   const Tensor second = pairs.select(pair_axis, 1);
   const Tensor turned = at::stack({first * cos - second * sin, first * sin + second * cos}, pair_axis).flatten(-2);
   return 2 * half == x.size(-1) ? turned : at::cat({turned, x.slice(-1, 2 * half)}, -1);
+}
+
+Tensor rotate_by_position(const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor& ids, bool interleaved) {
+  const Tensor rows = wrap_indices(ids, cos.size(0));
+  return rotate(x, at::embedding(cos, rows).unsqueeze(1), at::embedding(sin, rows).unsqueeze(1), interleaved);
 }
 
 void add_attention_ops(Registry& ops) {

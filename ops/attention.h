@@ -4,6 +4,11 @@
 
 namespace rushlight::ops {
 
+/// 0, 1, ..., count - 1 on the device of `like`.
+Tensor positions(int64_t count, const Tensor& like);
+/// A required attribute that counts heads.
+int64_t head_count(const Node& node, const std::string& key);
+
 /// [batch, length, heads * size] to [batch, heads, length, size], and back.
 Tensor split_heads(const Tensor& x, int64_t heads);
 Tensor merge_heads(const Tensor& x);
@@ -34,5 +39,7 @@ Tensor mask_to_bias(const Tensor& allowed, const Tensor& like, double blocked = 
 
 /// Rotates pairs among the first `2 * cos.size(-1)` features of x. `cos` and `sin` broadcast.
 Tensor rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, bool interleaved);
+/// The same for [batch, heads, length, size], by the rows of the tables that `ids`, [batch or 1, length], names.
+Tensor rotate_by_position(const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor& ids, bool interleaved);
 
 }  // namespace rushlight::ops

@@ -71,6 +71,10 @@ Tensor pad_constant(const Tensor& x, at::IntArrayRef amounts, const at::Scalar& 
   return at::constant_pad_nd(x, last_axis_first, fill);
 }
 
+void refuse(const Node& node, std::initializer_list<std::string_view> flags) {
+  for (const std::string_view flag : flags) require(!node.flag(flag), "attribute '{}' is not supported", flag);
+}
+
 std::optional<at::ScalarType> dtype_attr(const Node& node, std::string_view key) {
   const auto number = node.attr<int64_t>(key, 0);
   return number == 0 ? std::nullopt : std::optional(dtype_of(element_type_from_number(number)));

@@ -34,6 +34,8 @@ Tensor flatten_at(const Tensor& x, int64_t axis);
 /// `amounts` lists all beginnings, then all ends, of the last axes. A negative amount crops.
 Tensor pad_constant(const Tensor& x, at::IntArrayRef amounts, const at::Scalar& fill = 0);
 
+/// Fails if the node sets one of these attributes.
+void refuse(const Node& node, std::initializer_list<std::string_view> flags);
 /// The dtype that an attribute names by its ONNX number; none if it is absent or 0.
 std::optional<at::ScalarType> dtype_attr(const Node& node, std::string_view key);
 Tensor double_tensor(const Doubles& values);

@@ -18,15 +18,6 @@ int64_t bits_of(const Node& node) {
   return bits;
 }
 
-// Each byte of the last axis becomes several, low bits first.
-Tensor unpack(const Tensor& bytes, int64_t bits) {
-  if (bytes.scalar_type() != at::kByte) return bytes;
-  return bytes.unsqueeze(-1)
-      .bitwise_right_shift(at::arange(0, 8, bits, bytes.options()))
-      .bitwise_and((1 << bits) - 1)
-      .flatten(-2);
-}
-
 Kernel matmul_nbits(const Node& node) {
   return [matrix = BlockwiseMatrix(node)](const Tensor& a, const Tensor& b, const Tensor& scales,
                                           const OptionalTensor& zero_points, const OptionalTensor& groups,
@@ -94,6 +85,14 @@ Kernel gather_block_quantized(const Node& node) {
 }
 
 }  // namespace
+
+Tensor microsoft::unpack(const Tensor& bytes, int64_t bits) {
+  if (bytes.scalar_type() != at::kByte) return bytes;
+  return bytes.unsqueeze(-1)
+      .bitwise_right_shift(at::arange(0, 8, bits, bytes.options()))
+      .bitwise_and((1 << bits) - 1)
+      .flatten(-2);
+}
 
 BlockwiseMatrix::BlockwiseMatrix(const Node& node)
     : depth(node.attr<int64_t>("K")),

@@ -4,6 +4,9 @@
 
 namespace rushlight::ops::microsoft {
 
+/// Each byte of the last axis becomes several, low bits first. A tensor of any other type is given back.
+Tensor unpack(const Tensor& bytes, int64_t bits);
+
 /// The attributes of MatMulNBits: [columns, depth] weights of a few bits, with a scale for each block of a column.
 struct BlockwiseMatrix {
   int64_t depth;

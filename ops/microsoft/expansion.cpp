@@ -70,18 +70,21 @@ void Expansion::output(size_t index, const std::string& value) {
 
 void check_input_count(const Node& node) {
   static const std::map<size_t, Names> kByCount{
-      {1, {"Gelu", "NhwcMaxPool", "QuickGelu", "Tokenizer"}},
-      {2, {"BiasGelu", "FastGelu", "FusedMatMul", "TransposeMatMul"}},
-      {3, {"DequantizeLinear", "FusedGemm", "MatMulBnb4", "QuantizeLinear"}},
-      {4, {"FusedConv", "GatherBlockQuantized", "RotaryEmbedding", "SkipSimplifiedLayerNormalization"}},
+      {1, {"Gelu", "Inverse", "MurmurHash3", "NhwcMaxPool", "QuickGelu", "Tokenizer"}},
+      {2, {"BiasGelu", "CDist", "FastGelu", "FusedMatMul", "GridSample", "TransposeMatMul", "Trilu"}},
+      {3, {"DequantizeLinear", "FusedGemm", "GatedAdd", "GatedRMSNorm", "MatMulBnb4", "QuantizeLinear"}},
+      {4,
+       {"CausalConvWithState", "FusedConv", "GatherBlockQuantized", "LinearAttentionGate", "MRotaryEmbedding",
+        "RotaryEmbedding", "SkipSimplifiedLayerNormalization"}},
       {5,
        {"DynamicQuantizeMatMul", "QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu",
         "QLinearReduceMean", "QLinearSigmoid", "QLinearSoftmax", "SkipLayerNormalization"}},
-      {6, {"Attention", "MatMulNBits"}},
+      {6, {"Attention", "LinearAttention", "MatMulNBits"}},
       {7, {"MatMulIntegerToFloat"}},
-      {8, {"MultiHeadAttention", "QLinearAdd", "QLinearMul"}},
+      {8, {"MoE", "MultiHeadAttention", "QLinearAdd", "QLinearMul"}},
       {9, {"EmbedLayerNormalization", "QAttention", "QGemm", "QLinearConv", "QLinearWhere"}},
       {12, {"DynamicQuantizeLSTM", "GroupQueryAttention"}},
+      {15, {"QMoE"}},
       {18, {"QEmbedLayerNormalization"}},
   };
   for (const auto& [count, operators] : kByCount) {

@@ -19,6 +19,12 @@ void collect_unsupported(const Graph& graph, const Registry& registry, std::set<
     for (const Graph* subgraph : node.subgraphs()) collect_unsupported(*subgraph, registry, found);
     // The operators of that domain trust the rewrites that write them.
     if (registry.find(node) && node.domain != "rushlight") continue;
+    if (node.domain == "com.microsoft.nchwc") {
+      found.insert(
+          "those of domain com.microsoft.nchwc, which ONNX Runtime writes for the processor that it runs on. Use the "
+          "original model, or save the optimized one with graph_optimization_level ORT_ENABLE_EXTENDED");
+      continue;
+    }
     const std::string domain = node.domain.empty() ? "ai.onnx" : node.domain;
     const int64_t newest = newest_opset(node.domain).value_or(INT64_MAX);
     found.insert(node.opset > newest ? text("opset {} of domain {} is newer than {}, the newest that rushlight knows",

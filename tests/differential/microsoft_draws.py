@@ -62,6 +62,92 @@ def group_query_attention(d):
     return case("GroupQueryAttention", inputs, attributes, 3)
 
 
+def group_query_caches(d):
+    """A borrowed cache, a sliding one, and attention in both directions."""
+    batch, length = d.pick((2, 1), (1, 3), (1, 6))
+    kind, total = d.pick("borrowed", "sliding", "both ways"), length + d.int(1, 9)
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": d.flag(), "causal": int(kind != "both ways")}
+    kept = total if kind == "borrowed" else total - length
+    if kind == "sliding":
+        # The rows of a cache beyond its last key are unspecified, so it is full.
+        kept = min(d.int(1, 4), total - 1)
+        attributes |= {"local_window_size": kept, "sliding_window_cache": 1}
+    added = [d.tensor([batch, 0 if kind == "borrowed" else length, 32]) for _ in "kv"]
+    lasts = np.array([total - 1, total - 2][:batch], np.int32)
+    inputs = [d.tensor([batch, length, 64]), *added, *(d.tensor([batch, 2, kept, 16]) for _ in "kv")]
+    inputs += [lasts, np.array(total, np.int32), d.tensor([16, 8]), d.tensor([16, 8]), None]
+    inputs += [d.pick(None, d.tensor([d.pick(1, batch), d.pick(1, 4), length, total]))]
+    return case("GroupQueryAttention", inputs, attributes, 1 if kind == "borrowed" else 3)
+
+
+def hybrid_layers(d):
+    length, taps, dilation = d.int(1, 5), d.int(1, 4), d.int(1, 2)
+    x = d.tensor([2, length, 16])
+    conv = [d.tensor([2, 3, length]), d.tensor([3, 1, taps]), d.pick(None, d.tensor([3]))]
+    conv += [d.pick(None, d.tensor([2, 3, (taps - 1) * dilation]))]
+    gate = [x * 20, d.tensor([16]), d.tensor([16]), d.tensor(x.shape)]
+    norm = d.pick({}, {"activation": "sigmoid", "epsilon": 0.5})
+    rotary = [x, ids(d, [3, 2, length], 9).astype("int64"), d.tensor([9, 4]), d.tensor([9, 4])]
+    sections = {"mrope_section": d.pick([2, 1, 1], [1, 3, 0], [0, 2, 2]), "mrope_layout": d.flag(), "num_heads": 2}
+    return d.pick(
+        case("CausalConvWithState", conv, {"activation": d.pick("none", "silu"), "dilation": dilation}, 2),
+        case("LinearAttentionGate", gate, {}, 2),
+        case("GatedRMSNorm", [x / d.pick(1, 300), d.tensor([d.pick(4, 16)]), d.tensor(x.shape)], norm),
+        case("GatedAdd", [x, d.tensor(x.shape), d.tensor([2, length, 1])]),
+        case("MRotaryEmbedding", rotary, sections | {"interleaved": d.flag(), "scale": d.pick(1.0, 0.5)}),
+    )
+
+
+def linear_attention(d):
+    readers, keys, states = d.pick((2, 2, 2), (4, 2, 2), (2, 2, 4), (2, 4, 4), (4, 1, 2))
+    length, rule = d.int(1, 5), d.pick("linear", "gated", "delta", "gated_delta")
+    inputs = [d.tensor([2, length, width]) / 2 for width in (readers * 4, keys * 4, states * 3)]
+    inputs += [d.pick(None, d.tensor([2, states, 4, 3]))]
+    inputs += [-abs(d.tensor([2, length, states * d.pick(1, 4)])) if "gated" in rule else None]
+    inputs += [abs(d.tensor([2, length, d.pick(1, states)])) if "delta" in rule else None]
+    attributes = {"q_num_heads": readers, "kv_num_heads": states, "update_rule": rule, "scale": d.pick(0.0, 1.0)}
+    return case("LinearAttention", inputs, attributes, 2)
+
+
+def experts(d):
+    activation = d.pick("swiglu", "swiglu", "relu", "gelu", "silu", "identity")
+    attributes = {"activation_type": activation, "k": d.int(1, 3), "normalize_routing_weights": d.flag()}
+    if activation == "swiglu":
+        attributes |= {"swiglu_fusion": 1} | d.pick(
+            {}, {"activation_alpha": 1.7, "activation_beta": 1.0, "swiglu_limit": 0.7}
+        )
+    sizes = [(128 if activation == "swiglu" else 64, 32), (32, 64)]
+    inputs = [d.tensor([2, 3, 32]), d.tensor([6, 4])]
+    if d.flag():
+        for outputs, depth in sizes:
+            inputs += [d.tensor([4, outputs, depth]) / 6, d.pick(None, d.tensor([4, outputs]))]
+        return case("MoE", inputs, attributes)
+    # With blocks of 8-bit weights, ONNX Runtime always rounds the activations.
+    bits, block = d.pick((4, 0), (8, 0), (4, 16), (2, 16))
+    zero_points = []
+    for outputs, depth in sizes:
+        scales = [4, outputs, depth // block] if block else [4, outputs]
+        inputs += [ids(d, [4, outputs, depth * bits // 8], 256).astype("uint8"), d.tensor(scales) / 2**bits / 2]
+        inputs += [d.pick(None, d.tensor([4, outputs]))]
+        zero_points += [ids(d, [*scales[:-1], -(-scales[-1] * bits // 8)], 256).astype("uint8")]
+    inputs += [None] * 3 + d.pick([None, None], zero_points) + [None, d.pick(None, abs(d.tensor([6, 4])))]
+    return case("QMoE", inputs, attributes | {"expert_weight_bits": bits} | ({"block_size": block} if block else {}))
+
+
+def microsoft_exported(d):
+    real = d.pick("float32", "float64")
+    words = np.array(["", "a", "ab", "abc", "abcd", "größer als acht"], object).reshape(2, 3)
+    hashed = d.pick(words, d.tensor([2, 3], d.pick("int32", "uint32", "int64", "float32", "float64")))
+    sampling = {"mode": d.pick("bilinear", "nearest", "bicubic"), "padding_mode": d.pick("zeros", "reflection")}
+    return d.pick(
+        case("CDist", [d.tensor([3, 5], real), d.tensor([4, 5], real)], {"metric": d.pick("euclidean", "sqeuclidean")}),
+        case("MurmurHash3", [hashed], {"positive": d.flag(), "seed": d.int(0, 99)}),
+        case("GridSample", [d.tensor([1, 2, 4, 5]), d.tensor([1, 3, 3, 2])], sampling | {"align_corners": d.flag()}),
+        case("Trilu", [d.tensor([2, 3, 4], real), d.pick(None, np.array(d.int(-2, 2)))], {"upper": d.flag()}),
+        case("Inverse", [d.tensor([2, 3, 3], real) + 4 * np.eye(3, dtype=real)]),
+    )
+
+
 def microsoft_quantized(d):
     dtype = d.pick("uint8", "int8")
 
@@ -141,6 +227,11 @@ FAMILIES = [
     microsoft_fused,
     microsoft_attention,
     group_query_attention,
+    group_query_caches,
+    hybrid_layers,
+    linear_attention,
+    experts,
+    microsoft_exported,
     microsoft_quantized,
     quantized_transformer,
     blockwise,

@@ -8,7 +8,8 @@ def is_known_fault(peer, case):
         votes = list(zip(attribute("target_treeids"), attribute("target_ids"), strict=True))
         return not all(any(votes.count((tree, target)) == 2 for tree in (0, 1)) for target in (0, 1))
     if peer == "onnxruntime":
-        return False
+        # Its CPU kernel normalizes the softmax's weights whatever the attribute says.
+        return case.op == "QMoE" and not attribute("normalize_routing_weights") and case.inputs[14] is None
     if case.domain == "com.microsoft":
         return True  # It runs any operator of the same name as a standard one.
     faults = {

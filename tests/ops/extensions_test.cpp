@@ -37,6 +37,34 @@ TEST_CASE("QLinearReduceMean averages the real values", "[ops]") {
              {of("uint8", "[18,8]")});
 }
 
+// Two experts that multiply by 1 and by 2, and a router that gives the second 3/4.
+TEST_CASE("QMoE normalizes the weights of the chosen experts only if it is asked to", "[ops]") {
+  const Values inputs{floats("[[4]]"),     floats("[[0,1.0986123]]"), of("uint8", "[[[129]],[[130]]]"),
+                      floats("[[1],[1]]"), floats("[[0],[0]]"),       of("uint8", "[[[129]],[[129]]]"),
+                      floats("[[1],[1]]")};
+  check_node("com.microsoft.QMoE <expert_weight_bits = 8, k = 1>", 1, inputs, {floats("[[6]]")});
+  check_node("com.microsoft.QMoE <expert_weight_bits = 8, k = 1, normalize_routing_weights = 1>", 1, inputs,
+             {floats("[[8]]")});
+}
+
+// ONNX Runtime takes no padding beside a sliding cache. All scores are equal, so a row is the mean of what it sees.
+TEST_CASE("A padded prompt leaves its real tokens in a sliding cache, and rows that see no key are zero", "[ops]") {
+  const Tensor zeros = at::zeros({2, 4, 1});
+  const Tensor empty = at::zeros({2, 1, 2, 1});
+  const Tensor values = at::arange(1, 9, at::kFloat).view({2, 4, 1});
+  check_node(
+      "com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1, local_window_size = 2, sliding_window_cache "
+      "= 1>",
+      1, {zeros, zeros, values, empty, empty, of("int32", "[3,0]"), of("int32", "4")},
+      {floats("[[[1],[1.5],[2.5],[3.5]],[[5],[5],[0],[0]]]"), empty, floats("[[[[3],[4]]],[[[5],[0]]]]")});
+}
+
+TEST_CASE("A file in ONNX Runtime's blocked layout is refused with the way to a portable one", "[ops]") {
+  Model model = node_model("Relu", 21, {floats("[1]")});
+  model.opsets[model.graph.nodes[0].domain = "com.microsoft.nchwc"] = 1;
+  CHECK_THROWS_WITH(Session(model), ContainsSubstring("ORT_ENABLE_EXTENDED"));
+}
+
 TEST_CASE("Invalid text, tables and images are refused with the cause", "[ops]") {
   const Values text{Strings{{1}, {"a\xff"}}};
   CHECK_THROWS_WITH(run(Session(contrib_model("GPT2Tokenizer", text, kBytePairs)), text),
