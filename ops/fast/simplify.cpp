@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ops/fast/common.h"
+#include "ops/fast/widen.h"
 
 namespace rushlight::ops::fast {
 namespace {
@@ -47,6 +47,8 @@ std::optional<Patch> fold_constants(const Node& node, const GraphView& graph) {
   // A run in another precision must not be given values that were computed in float.
   const bool is_exact = keeps_types(graph.target()) || node.inputs.empty();
   if (!op || op->dependence == Dependence::kUnknown || !is_exact) return std::nullopt;
+  // Folding it now would round its result. It is offered again when it takes floats.
+  if (will_be_widened(node, graph)) return std::nullopt;
   const Kernel kernel = build_kernel(node, host);
   Graph alone{.nodes = {node}};
   for (const std::string& name : node.inputs) alone.inputs.push_back({name});

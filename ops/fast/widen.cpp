@@ -3,9 +3,10 @@
 // Converters leave graphs that work only so: the square in an RMS normalization is beyond float16. Each node is put
 // between Casts, to float and back. The next node reads the float, and the Cast back is dropped unless something needs
 // the declared type: an output, a subgraph, or an operator that looks at the type.
+#include "ops/fast/widen.h"
+
 #include <algorithm>
 
-#include "ops/fast/common.h"
 #include "ops/fast/compiled/program.h"
 #include "rushlight/schema.h"
 
@@ -127,6 +128,10 @@ std::optional<Patch> widen(const Node& node, const GraphView& graph) {
 }
 
 }  // namespace
+
+bool will_be_widened(const Node& node, const GraphView& graph) {
+  return has_fused_kernels(graph.target()) && !node.is("Cast") && widen(node, graph).has_value();
+}
 
 void add_widening(Registry& ops) { add_cpu_rule(ops, {"widen", Stage::kWiden, {}, widen}); }
 

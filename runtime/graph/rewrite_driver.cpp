@@ -70,7 +70,8 @@ class Sweep final : public GraphView {
     }
   }
 
-  void run() {
+  // Returns whether any rule applied.
+  bool run() {
     values_.reserve(graph_.nodes.size() + graph_.initializers.size());
     for (const ValueInfo& input : graph_.inputs) {
       if (input.type.kind == Type::Kind::kTensor) edit(input.name).type = input.type.element;
@@ -90,9 +91,10 @@ class Sweep final : public GraphView {
       if (const Value& value = edit(name).constant; !value.is_none()) graph_.initializers.push_back({name, value});
     }
     prune(graph_);
-    if (stage_) return;
+    if (stage_) return has_patched_;
     for (const Pass& pass : target_.registry->passes()) pass(graph_, *this);
     prune(graph_);
+    return has_patched_;
   }
 
   const Target& target() const override { return target_; }
@@ -188,6 +190,7 @@ class Sweep final : public GraphView {
   }
 
   void apply(Patch patch, Node replaced, int depth) {
+    has_patched_ = true;
     for (Constant& constant : patch.constants) define(std::move(constant));
     for (const Node& node : patch.nodes) count_uses(node);
     for (auto& [from, to] : patch.aliases) {
@@ -215,12 +218,12 @@ class Sweep final : public GraphView {
     }
   }
 
-  void rewrite_subgraph(Graph& subgraph, const Node& owner) const {
+  void rewrite_subgraph(Graph& subgraph, const Node& owner) {
     for (size_t i = 1; i <= owner.captures; ++i) {
       subgraph.inputs[subgraph.inputs.size() - i].type = {
           .kind = Type::Kind::kTensor, .element = element_type(owner.inputs[owner.inputs.size() - i])};
     }
-    Sweep(subgraph, target_, stage_, &budget_).run();
+    has_patched_ |= Sweep(subgraph, target_, stage_, &budget_).run();
     if (stage_ == Stage::kSimplify) subgraph.outline = outline_of(subgraph);
   }
 
@@ -236,6 +239,7 @@ class Sweep final : public GraphView {
   Names constants_;
   mutable size_t fresh_names_ = 0;
   bool hides_users_nodes_ = false;
+  bool has_patched_ = false;
 };
 
 }  // namespace
@@ -243,9 +247,10 @@ class Sweep final : public GraphView {
 void rewrite(Graph& graph, const Target& target, Stage stage) { Sweep(graph, target, stage).run(); }
 
 void optimize(Graph& graph, const Target& target) {
-  for (const Stage stage : {Stage::kSimplify, Stage::kWiden, Stage::kRecognize, Stage::kLower, Stage::kFuse}) {
-    rewrite(graph, target, stage);
-  }
+  rewrite(graph, target, Stage::kSimplify);
+  // Arithmetic on half-precision constants is folded only once it is done in float.
+  if (Sweep(graph, target, Stage::kWiden).run()) rewrite(graph, target, Stage::kSimplify);
+  for (const Stage stage : {Stage::kRecognize, Stage::kLower, Stage::kFuse}) rewrite(graph, target, stage);
   Sweep(graph, target, std::nullopt).run();
 }
 

@@ -170,6 +170,15 @@ TEST_CASE("Half-precision values stay in float between nodes, and round at Casts
               {of("float16", "[[3,5]]")});
 }
 
+TEST_CASE("Half-precision constants are folded in float", "[fast]") {
+  const Model model =
+      model_of("g (float16[2] x) => (y) { s = Mul (c, c)  t = Transpose (s)  r = Sqrt (t)  y = Add (x, r) }", 21,
+               {{"c", of("float16", "[1000, -3]")}});
+  const Session session(model);
+  check_equal(run(session, {of("float16", "[1, 1]")}), {of("float16", "[1001, 4]")}, {0, 0});
+  CHECK(std::ranges::none_of(session.nodes(), [](const Node* node) { return node->is("Transpose"); }));
+}
+
 TEST_CASE("A half-precision network gets the fused kernels, and its table stays small", "[fast]") {
   const Tensor table = at::randn({300, 300}, at::kHalf);
   const Model model = model_of("g (int64[N] i) => (y) { e = Gather (table, i)  p = MatMul (e, table)  y = Relu (p) }",
