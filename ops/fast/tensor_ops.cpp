@@ -56,7 +56,8 @@ Kernel softmax(const Node& node, const Target& target) {
 // Into pooled memory, on several threads, and channels-last if its first input is, or is a slice of such an image.
 Kernel concat(const Node& node, const Target& target) {
   return or_original(node, target, [given_axis = node.attr<int64_t>("axis", 1)](Call& call) {
-    if (!is_float(call.input(0))) return false;
+    // An empty part may have any shape, and so cannot say what the result's is.
+    if (!is_float(call.input(0)) || call.input(0).tensor().numel() == 0) return false;
     const Tensor& first = call.input(0).tensor();
     const auto axis = static_cast<size_t>(normalize_axis(given_axis, first.dim()));
     const bool by_pixel = axis == 1 && first.dim() >= 3 && first.stride(1) == 1 && !first.is_contiguous();
@@ -72,7 +73,6 @@ Kernel concat(const Node& node, const Target& target) {
     }
     shape[axis] = total;
     const Tensor y = by_pixel ? allocate_channels_last(shape) : allocate(shape);
-    if (y.numel() == 0) return false;
     const int64_t inner = by_pixel ? 1 : element_count(y.sizes().slice(axis + 1));
     parallel_ranges(y.numel() / (total * inner), 2 * total * inner, [&](int64_t begin, int64_t end) {
       float* out = y.data_ptr<float>() + begin * total * inner;

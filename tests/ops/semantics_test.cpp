@@ -135,6 +135,7 @@ TEST_CASE("Trees send a missing value where each node says", "[ops]") {
 TEST_CASE("A concatenation skips an empty input, whatever its sizes", "[ops]") {
   const Tensor image = at::randn({1, 2, 3, 3});
   check_node("Concat <axis = 0>", 13, {at::zeros({0, 0}), floats("[[1,2]]")}, {floats("[[1,2]]")});
+  check_node("Concat <axis = 3>", 13, {at::zeros({0, 2}), image}, {image});
   check_model(
       model_of("g (float[A,B,C,D] a, float[1,2,3,3] b) => (y) { c = Concat <axis = 1> (a, b)  y = Conv (c, w) }", 21,
                {{"w", at::eye(2).view({2, 2, 1, 1})}}),
