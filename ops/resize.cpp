@@ -42,13 +42,16 @@ Tensor resample(const Tensor& x, int64_t axis, const Taps& taps) {
   const Tensor sources = upload(taps.sources, x.device());
   if (!taps.weights.defined()) return x.index_select(axis, sources[0]);
   const Tensor weights = upload(taps.weights, x.options());
-  Tensor y;
-  for (int64_t tap = 0; tap < sources.size(0); ++tap) {
+  const Tensor first = x.index_select(axis, sources[0]);
+  Tensor y = first * along_axis(weights[0], axis, x.dim());
+  Tensor is_flat = at::ones({}, x.options().dtype(at::kBool));
+  for (int64_t tap = 1; tap < sources.size(0); ++tap) {
     const Tensor values = x.index_select(axis, sources[tap]);
-    const Tensor weight = along_axis(weights[tap], axis, x.dim());
-    y = tap == 0 ? values * weight : at::addcmul(y, values, weight);
+    y = at::addcmul(y, values, along_axis(weights[tap], axis, x.dim()));
+    is_flat = is_flat & (values == first);
   }
-  return y;
+  // Rounded weights do not add up to 1, but between equal pixels lies that pixel. A gradient must reach all of them.
+  return x.requires_grad() ? y : at::where(is_flat, first, y);
 }
 
 struct Resizer {

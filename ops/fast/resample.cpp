@@ -30,16 +30,31 @@ class Filter {
 
   // All positions of an innermost axis.
   void write_row(float* out, const float* in) const {
-    for (int64_t i = 0; i < positions_; ++i) out[i] = in[sources_[i]];
-    if (weights_.empty()) return;
-    const float* weights = weights_.data();
-    for (int64_t i = 0; i < positions_; ++i) out[i] *= weights[i];
-    for (int64_t first = positions_; first < count_ * positions_; first += positions_) {
-      for (int64_t i = 0; i < positions_; ++i) out[i] += weights[first + i] * in[sources_[first + i]];
+    if (weights_.empty()) {
+      for (int64_t i = 0; i < positions_; ++i) out[i] = in[sources_[i]];
+    } else if (count_ == 2) {
+      blend_row(out, in, 2);  // As a constant, it unrolls the loop of linear interpolation.
+    } else {
+      blend_row(out, in, count_);
     }
   }
 
  private:
+  C10_ALWAYS_INLINE void blend_row(float* out, const float* in, int64_t taps) const {
+    const float* weights = weights_.data();
+    for (int64_t i = 0; i < positions_; ++i) {
+      const float first = in[sources_[i]];
+      float sum = first * weights[i];
+      bool is_flat = true;
+      for (int64_t tap = 1; tap < taps; ++tap) {
+        const float value = in[sources_[tap * positions_ + i]];
+        sum += weights[tap * positions_ + i] * value;
+        is_flat &= value == first;
+      }
+      out[i] = is_flat ? first : sum;
+    }
+  }
+
   int64_t count_;
   int64_t positions_;
   const int64_t* sources_;

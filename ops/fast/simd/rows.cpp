@@ -206,10 +206,15 @@ HWY_FLATTEN void normalize_columns(float* out, const float* in, int64_t rows, in
 void blend(float* out, const float* in, int64_t count, const int64_t* rows, const float* weights, int64_t taps,
            int64_t tap_stride) {
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
-    V sum = hn::Mul(at.load(in + rows[0] * count + i), splat(weights[0]));
-    for (int64_t tap = tap_stride; tap < taps * tap_stride; tap += tap_stride)
-      sum = hn::MulAdd(at.load(in + rows[tap] * count + i), splat(weights[tap]), sum);
-    at.store(sum, out + i);
+    const V first = at.load(in + rows[0] * count + i);
+    V sum = hn::Mul(first, splat(weights[0]));
+    auto is_flat = hn::Eq(first, first);
+    for (int64_t tap = tap_stride; tap < taps * tap_stride; tap += tap_stride) {
+      const V value = at.load(in + rows[tap] * count + i);
+      sum = hn::MulAdd(value, splat(weights[tap]), sum);
+      is_flat = hn::And(is_flat, hn::Eq(value, first));
+    }
+    at.store(hn::IfThenElse(is_flat, first, sum), out + i);
   });
 }
 

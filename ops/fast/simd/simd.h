@@ -47,6 +47,7 @@ struct RowKernels {
   void (*normalize_columns)(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns, bool centred,
                             float epsilon, const float* scale, const float* bias);
   /// A weighted sum of some rows of `in`, which are `count` long. Their numbers and weights lie `tap_stride` apart.
+  /// The weights add up to 1, and so equal elements give exactly that element.
   void (*blend)(float* out, const float* in, int64_t count, const int64_t* rows, const float* weights, int64_t taps,
                 int64_t tap_stride);
   /// out[column * out_stride + row] = in[row * in_stride + column]

@@ -105,6 +105,8 @@ TEST_CASE("The mean of equal numbers is that number, and they normalize to 0", "
                                          {"ReduceMean <axes = [2, 3]> (c)", true},
                                          {"ReduceMean <axes = [-1]> (c)", true},
                                          {"Mean (c, c, c)", true},
+                                         {R"(Resize <mode = "linear"> (c, "", scales))", true},
+                                         {R"(Resize <mode = "cubic"> (c, "", scales))", true},
                                          {"LayerNormalization <epsilon = 1e-12> (c, row)", false},
                                          {"MeanVarianceNormalization (c)", false},
                                          {"InstanceNormalization (c, ones, zeros)", false}}));
@@ -114,6 +116,7 @@ TEST_CASE("The mean of equal numbers is that number, and they normalize to 0", "
   const Model model = model_of(text("g (float[1,3,S,S] x) => (y) {{ c = {}  y = {} }}", source, op), 17,
                                {{"same", at::eye(3).view({3, 3, 1, 1})},
                                 {"ones", at::ones({3})},
+                                {"scales", floats("[1, 1, 1.37, 0.6]")},
                                 {"zeros", at::zeros({3})},
                                 {"row", at::ones({side})}});
   const Session session(model, {.plan = GENERATE(PlanKind::kPlain, PlanKind::kFast)});
