@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.26)
 project(rushlight VERSION 0.1.0 DESCRIPTION "An ONNX interpreter on libtorch" LANGUAGES CXX)
 
 option(RUSHLIGHT_WITH_ONEDNN "Use oneDNN kernels in the fast plan" ON)
@@ -36,7 +36,7 @@ if(RUSHLIGHT_TORCH_PACKAGE)
 else()
   find_package(Torch REQUIRED)
 endif()
-find_package(ONNX 1.22 REQUIRED)
+include(cmake/libonnx.cmake)
 find_package(OpenMP REQUIRED)
 find_package(hwy REQUIRED)
 find_package(absl REQUIRED)
@@ -49,7 +49,7 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 # What every source file is compiled with. ATen's headers are precompiled: they cost seconds a file.
 add_library(rushlight_settings INTERFACE)
-target_include_directories(rushlight_settings INTERFACE . runtime/include toolkit/include)
+target_include_directories(rushlight_settings INTERFACE . runtime/include toolkit/include "${PROJECT_BINARY_DIR}/generated")
 target_compile_options(rushlight_settings INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 target_link_libraries(rushlight_settings INTERFACE torch OpenMP::OpenMP_CXX)
 add_library(rushlight_pch OBJECT cmake/pch.cpp)
@@ -93,7 +93,7 @@ else()
 endif()
 
 rushlight_add_objects(rushlight_runtime runtime
-  LINK absl::flat_hash_map absl::flat_hash_set ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf ${CMAKE_DL_LIBS})
+  LINK absl::flat_hash_map absl::flat_hash_set onnx ${CMAKE_DL_LIBS})
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
   LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
        utf8proc::utf8proc ${optional_libraries})
@@ -106,7 +106,6 @@ rushlight_add_objects(rushlight_toolkit toolkit
 file(READ toolkit/parity/report.html page)
 file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS toolkit/parity/report.html)
-target_include_directories(rushlight_toolkit PRIVATE "${PROJECT_BINARY_DIR}/generated")
 
 add_library(rushlight SHARED)
 add_library(rushlight::rushlight ALIAS rushlight)

@@ -44,7 +44,6 @@ package: all
 package-test: package
 	packaging/check_packages.sh archive find_package fetch_content wheel pip_git
 
-CASES = $(shell $(BIN)/python -c "import onnx; print(onnx.__path__[0])")/backend/test/data
 cuda-archive: .env/.ready .torch/.ready
 	$(BIN)/cmake --preset cuda
 	$(BIN)/cmake --build --preset cuda --parallel $(JOBS)
@@ -53,7 +52,7 @@ cuda-archive: .env/.ready .torch/.ready
 	mkdir $(addprefix build/rushlight-cuda/,cases models python)
 	cp build/cuda/bin/rushlight_tests build/rushlight-cuda/bin
 	cp -rL build/cuda/python/rushlight build/rushlight-cuda/python
-	cp -r $(addprefix $(CASES)/,node simple pytorch-converted pytorch-operator) build/rushlight-cuda/cases
+	cp -r $(addprefix build/cuda/official_cases/,node simple) build/rushlight-cuda/cases
 	rm -r build/rushlight-cuda/cases/node/test_image_decoder_*
 	cp models/networks.py build/rushlight-cuda/models
 	cp packaging/check_cuda.py tests/python/test_cuda.py build/rushlight-cuda
@@ -77,6 +76,7 @@ lint: .env/.ready .peers/.ready
 	$(BIN)/ruff check
 	$(BIN)/mypy --python-executable .peers/bin/python
 	$(BIN)/cmake --preset lint --log-level ERROR
+	$(BIN)/cmake --build build/lint --target onnx_proto_headers
 	$(BIN)/clang-22 -x c++-header -std=c++20 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
 		cmake/pch.h -o build/lint/pch
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint \

@@ -4,7 +4,7 @@ channels:
 dependencies:
   # Libraries
   - libtorch=2.13.0=cpu_mkl*
-  - libonnx=1.22
+  - libprotobuf
   - onednn=3.13.4=omp*
   - libhwy
   - libvips
@@ -37,5 +37,8 @@ dependencies:
   - python=3.11
   - pip
   - scikit-build-core
-  - onnx=1.22
   - pytorch=2.13.0=cpu_mkl*
+  - ml_dtypes<0.7 # From 0.7 on, the cases that it computes expect 0 of a float beyond int4, which is undefined.
+  - protobuf
+  - pip:
+      - onnx[reference]==1.24.0

@@ -4,12 +4,13 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
-  - onnx=1.22
   - pytorch=2.13.0=cpu_mkl*
   - torchvision=0.28
   - pip
   - pip:
       - matplotlib
+      - ml_dtypes<0.7 # As in the main environment.
+      - onnx==1.24.0
       - onnxruntime
       - onnxruntime-extensions
       - onnxruntime-genai

@@ -6,7 +6,7 @@ dependencies:
   - python=3.12
   - pip
   - pip:
-      - onnx
+      - onnx==1.24.0
       - torch==2.11.0
       - torchvision
       - transformers

@@ -1,22 +1,23 @@
 find_package(Catch2 3 REQUIRED)
-set(Python_FIND_STRATEGY LOCATION)
-find_package(Python REQUIRED COMPONENTS Interpreter)
 
-# The conformance suite ships inside the onnx Python package.
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import onnx; print(onnx.__path__[0] + '/backend/test/data', end='')"
-  OUTPUT_VARIABLE conformance_data COMMAND_ERROR_IS_FATAL ANY)
+set(conformance_data "${PROJECT_BINARY_DIR}/official_cases")
+add_custom_command(OUTPUT "${conformance_data}/complete"
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/ops/write_official_cases.py" "${conformance_data}"
+  DEPENDS ops/write_official_cases.py "${onnx_source}/VERSION_NUMBER" COMMENT "Writing ONNX's test suite")
+add_custom_target(official_cases DEPENDS "${conformance_data}/complete")
 
 rushlight_add_objects(rushlight_test_cases tests LINK Catch2::Catch2 hwy::hwy nlohmann_json::nlohmann_json)
 set_source_files_properties(paths.cpp TARGET_DIRECTORY rushlight_test_cases PROPERTIES COMPILE_DEFINITIONS
   "WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>;SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";CONFORMANCE_FOLDER=\"${conformance_data}\";PROGRAM=\"$<TARGET_FILE:rushlight_cli>\";EXAMPLE_OPERATORS=\"$<TARGET_FILE:example_operators>\"")
 add_executable(rushlight_tests)
 target_link_libraries(rushlight_tests PRIVATE rushlight_test_cases rushlight)
-add_dependencies(rushlight_tests rushlight_cli example_operators)
+add_dependencies(rushlight_tests rushlight_cli example_operators official_cases)
 
 foreach(group IN ITEMS runtime memory ops coverage conformance fast device toolkit parity trace cli)
   add_test(NAME ${group} COMMAND rushlight_tests "[${group}]")
 endforeach()
+file(STRINGS "${onnx_source}/VERSION_NUMBER" linked_version)
+add_test(NAME schemas COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/ops/schemas.py" check ${linked_version})
 add_test(NAME example_embed COMMAND example_embed "${PROJECT_SOURCE_DIR}/models/if.onnx")
 set_tests_properties(example_embed PROPERTIES PASS_REGULAR_EXPRESSION "0.6, 0.8")
 add_test(NAME example_parity COMMAND example_parity_test)

@@ -15,6 +15,8 @@
 
 namespace rushlight {
 
+namespace onnx = ONNX_NAMESPACE;
+
 /// Bytes that are read straight into their tensor, without passing through protobuf.
 struct Blob {
   uint64_t size = 0;

@@ -1,11 +1,12 @@
 import copy
-from pathlib import Path
+import warnings
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
+from onnx.backend.test.case.node import collect_testcases
 from torch import nn
 
 import rushlight
@@ -81,13 +82,16 @@ def test_gradients_flow_through_if_loop_and_scan(parse, tmp_path):
 def official_cases():
     """For each operator with floats in and out, the last of the standard's small test cases."""
     cases = {}
-    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
-        graph = onnx.load(folder / "model.onnx").graph
+    with warnings.catch_warnings(action="ignore"):  # Some cases overflow on purpose.
+        all_cases = collect_testcases()
+    for case in sorted(all_cases, key=lambda case: case.name):
+        graph, inputs = case.model.graph, case.data_sets[0][0]
         types = [info.type.tensor_type.elem_type for info in [*graph.input, graph.output[0]]]
-        files = [folder / f"test_data_set_0/input_{index}.pb" for index in range(len(graph.input))]
-        is_small = sum(file.stat().st_size for file in files) < 2000 and "empty" not in folder.name
-        if len(graph.node) == 1 and types[0] == types[-1] == 1 and set(types) <= {1, 6, 7, 9} and files and is_small:
-            cases[graph.node[0].op_type] = folder / "model.onnx", files
+        if len(graph.node) != 1 or not inputs or not (types[0] == types[-1] == 1 and set(types) <= {1, 6, 7, 9}):
+            continue
+        inputs = [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in inputs]
+        if sum(x.nbytes for x in inputs) < 2000 and all(x.size for x in inputs) and "empty" not in case.name:
+            cases[graph.node[0].op_type] = case.model, inputs
     # These draw numbers, round to float, read their first input as a setting, or are not meant to be differentiated.
     cases.pop("LinearAttention")
     for op in ["Dropout", "Range", "Adagrad", "Adam", "Momentum", "Binarizer", "OneHot", "Unique", "Cast", "CastLike"]:
@@ -95,14 +99,14 @@ def official_cases():
     return [pytest.param(*case, id=op) for op, case in cases.items()]
 
 
-@pytest.mark.parametrize(("path", "files"), official_cases())
-def test_an_operator_has_the_gradient_of_its_values(path, files):
-    first, *rest = [torch.tensor(onnx.numpy_helper.to_array(onnx.load_tensor(file))) for file in files]
-    module = rushlight.Module(path)
+@pytest.mark.parametrize(("model", "inputs"), official_cases())
+def test_an_operator_has_the_gradient_of_its_values(model, inputs):
+    first, *rest = map(torch.tensor, inputs)
+    module = rushlight.Module(model)
     x = (0.1 + 0.8 * torch.rand(first.shape, generator=torch.manual_seed(0), dtype=torch.float64)).requires_grad_()
 
     def call(x):
-        outputs = module(x + 1 if "acosh" in str(path) else x, *rest)
+        outputs = module(x + 1 if model.graph.node[0].op_type == "Acosh" else x, *rest)
         return outputs[0] if isinstance(outputs, tuple) else outputs
 
     assert torch.autograd.gradcheck(call, x, fast_mode=True)

@@ -30,7 +30,7 @@ TEST_CASE("All unsupported operators are reported at once", "[runtime]") {
       Session(model_of("g (float x) => (y) { t = Foo (x)  y = local.Bar (t) }", 18)),
       ContainsSubstring("Foo (domain ai.onnx, opset 18)") && ContainsSubstring("Bar (domain local, opset 1)"));
   Model model = model_of("g (float x) => (y) { y = Neg (x) }", 99);
-  CHECK_THROWS_WITH(Session(model), ContainsSubstring("opset 99 of domain ai.onnx is newer than 27"));
+  CHECK_THROWS_WITH(Session(model), ContainsSubstring("opset 99 of domain ai.onnx is newer than 29"));
   model.opsets[""] = 27;
   model.ir_version = 99;
   check_model(model, {floats("1")}, {floats("-1")});

@@ -28,7 +28,13 @@ size_t output_count(const Node& node, const Inputs& inputs) {
 }
 
 // The oldest IR version that has what the opset needs, which the most runtimes read.
-int64_t ir_version_for(int64_t opset) { return opset >= 25 ? 13 : opset == 24 ? 12 : opset == 23 ? 11 : 10; }
+// The IR version that came out with an opset has all of its element types.
+int64_t ir_version_for(int64_t opset) {
+  if (opset >= 28) return 14;
+  if (opset >= 25) return 13;
+  if (opset == 24) return 12;
+  return opset == 23 ? 11 : 10;
+}
 
 void prune_with_subgraphs(Graph& graph) {
   for (Node& node : graph.nodes) {
