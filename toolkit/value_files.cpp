@@ -34,6 +34,12 @@ Tensor convert_exactly(const Tensor& tensor, ElementType to) {
     const Tensor wanted = convert(tensor, at::kDouble);
     const Tensor lost = wanted.masked_select(convert(converted, at::kDouble) != wanted);
     if (lost.numel() > 0) fail("{} does not fit {}", lost[0].item<double>(), name_of(to));
+  } else if (bit_width(converted.scalar_type()) < 8) {
+    // float4 and float6 have neither infinity nor NaN, and always saturate.
+    const Tensor wanted = convert(tensor, at::kDouble);
+    const double largest = to_double(convert(at::scalar_tensor(HUGE_VAL, at::kDouble), dtype_of(to)));
+    const Tensor lost = wanted.masked_select(~(wanted.abs() <= largest));
+    if (lost.numel() > 0) fail("{} is beyond the range of {}", lost[0].item<double>(), name_of(to));
   } else if (converted.is_floating_point() && to != element_type_of(tensor.scalar_type())) {
     const Tensor wanted = convert(tensor, at::kDouble);
     const Tensor unsaturated = convert(convert(tensor, dtype_of(to), {.saturate = false}), at::kDouble);

@@ -39,7 +39,7 @@ struct Minifloat {
     const int sign = std::signbit(value) ? sign_bit : 0;
     const bool unsigned_zero = specials == Specials::kNanForNegativeZero;
     const int nan = unsigned_zero ? sign_bit : sign | (sign_bit - 1);
-    // float4 has no NaN. The standard's tests expect a zero of the other sign.
+    // float4 and float6 have no NaN. The standard's tests expect a zero of the other sign.
     if (std::isnan(value)) return specials == Specials::kNone ? sign ^ sign_bit : nan;
     const double magnitude = std::min(std::abs(value), 1e30);
     const int exponent = std::max(std::ilogb(magnitude), 1 - bias);
@@ -53,12 +53,14 @@ struct Minifloat {
 
 std::optional<Minifloat> minifloat(Dtype dtype) {
   using enum Minifloat::Specials;
-  switch (dtype) {
-    case Dtype::Float8_e4m3fn: return Minifloat{3, 7, 0x80, 0x7E, kNan};
-    case Dtype::Float8_e4m3fnuz: return Minifloat{3, 8, 0x80, 0x7F, kNanForNegativeZero};
-    case Dtype::Float8_e5m2: return Minifloat{2, 15, 0x80, 0x7B, kNanAndInfinity};
-    case Dtype::Float8_e5m2fnuz: return Minifloat{2, 16, 0x80, 0x7F, kNanForNegativeZero};
-    case Dtype::Float4_e2m1fn_x2: return Minifloat{1, 1, 0x8, 0x7, kNone};
+  switch (element_type_of(dtype)) {
+    case ElementType::kFloat8E4M3FN: return Minifloat{3, 7, 0x80, 0x7E, kNan};
+    case ElementType::kFloat8E4M3FNUZ: return Minifloat{3, 8, 0x80, 0x7F, kNanForNegativeZero};
+    case ElementType::kFloat8E5M2: return Minifloat{2, 15, 0x80, 0x7B, kNanAndInfinity};
+    case ElementType::kFloat8E5M2FNUZ: return Minifloat{2, 16, 0x80, 0x7F, kNanForNegativeZero};
+    case ElementType::kFloat6E2M3: return Minifloat{3, 1, 0x20, 0x1F, kNone};
+    case ElementType::kFloat6E3M2: return Minifloat{2, 3, 0x20, 0x1F, kNone};
+    case ElementType::kFloat4E2M1: return Minifloat{1, 1, 0x8, 0x7, kNone};
     default: return std::nullopt;
   }
 }

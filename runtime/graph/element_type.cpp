@@ -49,6 +49,8 @@ constexpr auto kRows = std::to_array<Row>({
     {"float8e8m0", Dtype::Float8_e8m0fnu, 8},
     {"uint2", Dtype::UInt2, 2, Family::kUnsigned},
     {"int2", Dtype::Int2, 2, Family::kSigned},
+    {"float6e2m3", Dtype::UInt6, 6},
+    {"float6e3m2", Dtype::Int6, 6},
 });
 
 constexpr auto kTypeOfDtype = [] {

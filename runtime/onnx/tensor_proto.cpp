@@ -1,6 +1,7 @@
 // TensorProto to and from a value.
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -56,7 +57,10 @@ Tensor unpack(const Tensor& packed, at::IntArrayRef shape, at::ScalarType dtype)
   const auto* in = packed.const_data_ptr<uint8_t>();
   auto* out = static_cast<int8_t*>(result.data_ptr());
   for (int64_t i = 0; i < result.numel(); ++i) {
-    const int code = (in[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
+    const int64_t first_bit = i * bits;
+    // A code of six bits may end in the next byte.
+    const int window = in[first_bit / 8] | in[(first_bit + bits - 1) / 8] << 8;
+    const int code = (window >> (first_bit % 8)) & ((1 << bits) - 1);
     out[i] = static_cast<int8_t>((code ^ sign) - sign);
   }
   return result;
@@ -65,10 +69,25 @@ Tensor unpack(const Tensor& packed, at::IntArrayRef shape, at::ScalarType dtype)
 std::string pack(std::string_view elements, int bits) {
   std::string packed((elements.size() * static_cast<size_t>(bits) + 7) / 8, '\0');
   for (size_t i = 0; i < elements.size(); ++i) {
-    const size_t bit = i * static_cast<size_t>(bits);
-    packed[bit / 8] = static_cast<char>(packed[bit / 8] | ((elements[i] & ((1 << bits) - 1)) << (bit % 8)));
+    const size_t first_bit = i * static_cast<size_t>(bits);
+    const int window = (elements[i] & ((1 << bits) - 1)) << (first_bit % 8);
+    packed[first_bit / 8] = static_cast<char>(packed[first_bit / 8] | window);
+    if (window > UINT8_MAX) packed[first_bit / 8 + 1] = static_cast<char>(window >> 8);
   }
   return packed;
+}
+
+// Unlike the other narrow types, float6 is not packed in `int32_data`.
+Tensor listed_float6(const onnx::TensorProto& proto, at::IntArrayRef shape, at::ScalarType dtype) {
+  constexpr int kCodes = 1 << 6;
+  const auto& codes = proto.int32_data();
+  require(codes.size() == element_count(shape), "it has {} elements, but its shape is {}", codes.size(),
+          describe(shape));
+  require(std::ranges::all_of(codes, [](int code) { return code >= 0 && code < kCodes; }),
+          "an element has more than six bits");
+  Tensor result = allocate(shape, dtype);
+  std::ranges::copy(codes, static_cast<uint8_t*>(result.data_ptr()));
+  return result;
 }
 
 Value read_value(const onnx::TensorProto& proto, const DataSource& source) {
@@ -76,6 +95,7 @@ Value read_value(const onnx::TensorProto& proto, const DataSource& source) {
   const ElementType type = element_type_from_number(proto.data_type());
   if (type == ElementType::kString) return Strings{shape, {proto.string_data().begin(), proto.string_data().end()}};
   const at::ScalarType dtype = dtype_of(type);
+  if (bit_width(dtype) == 6 && proto.int32_data_size() > 0) return listed_float6(proto, shape, dtype);
   const uint64_t size = stored_size(element_count(shape), dtype);
   const Blob blob = data_of(proto, dtype, size, source);
   if (blob.size != size)

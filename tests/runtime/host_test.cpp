@@ -126,6 +126,7 @@ TEST_CASE("Inputs are taken as callers give them", "[runtime]") {
   CHECK_THROWS_WITH(convert_exactly(of("double", "[1,1e39]").tensor(), ElementType::kFloat),
                     "1e+39 is beyond the range of float");
   CHECK_THROWS_WITH(of("float16", "70000"), ContainsSubstring("beyond the range of float16"));
+  CHECK_THROWS_WITH(of("float6e2m3", "[7.5,-8]"), ContainsSubstring("-8 is beyond the range of float6e2m3"));
   CHECK(convert_exactly(at::full({}, HUGE_VAL, at::kDouble), ElementType::kFloat).isinf().item<bool>());
 }
 

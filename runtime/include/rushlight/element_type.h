@@ -12,8 +12,9 @@ namespace RUSHLIGHT_API rushlight {
 
 using at::Tensor;
 
-/// ONNX's element types, with ONNX's numbers. Each but kString has an ATen dtype of its own.
-/// Types narrower than a byte take one byte an element: integers sign-extended, float4 as its code.
+/// ONNX's element types, with ONNX's numbers. Each but kString has an ATen dtype of its own. ATen has no float6, so
+/// its UInt6 stands for float6e2m3, and its Int6 for float6e3m2.
+/// Types narrower than a byte take one byte an element: integers sign-extended, float4 and float6 as their codes.
 enum class ElementType : uint8_t {
   kUndefined,
   kFloat,
@@ -42,6 +43,8 @@ enum class ElementType : uint8_t {
   kFloat8E8M0,
   kUInt2,
   kInt2,
+  kFloat6E2M3,
+  kFloat6E3M2,
 };
 
 /// Throws unless ONNX defines the number.
