@@ -31,6 +31,9 @@ Attended attend(const Tensor& query, const Tensor& key, const Tensor& value, con
 
 using Attend = Attended (*)(const Tensor& query, const Tensor& key, const Tensor& value,
                             const AttentionOptions& options);
+/// What `core` gives, but a query whose bias hides every key gives zeros, where its softmax would be NaN.
+Attended attend_or_zero(Attend core, const Tensor& query, const Tensor& key, const Tensor& value,
+                        AttentionOptions options);
 /// The standard Attention operator around a function that does what `attend` does.
 Kernel attention_kernel(const Node& node, Attend core);
 
