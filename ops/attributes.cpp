@@ -73,6 +73,7 @@ void list_attributes(Registry& ops) {
            {"QMoE", experts + " accuracy_level block_size expert_weight_bits fc1_expert_weight_bits "
                               "fc2_expert_weight_bits fc3_expert_weight_bits quant_type weights_prepacked"},
            {"RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
+           {"SparseAttention", "do_rotary kv_num_heads num_heads rotary_interleaved scale sparse_block_size"},
            {"Tokenizer", "mark mincharnum pad_value separators tokenexp"},
            {"Trilu", "upper"},
        });

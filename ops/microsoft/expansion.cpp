@@ -83,6 +83,7 @@ void check_input_count(const Node& node) {
       {7, {"MatMulIntegerToFloat"}},
       {8, {"MoE", "MultiHeadAttention", "QLinearAdd", "QLinearMul"}},
       {9, {"EmbedLayerNormalization", "QAttention", "QGemm", "QLinearConv", "QLinearWhere"}},
+      {11, {"SparseAttention"}},
       {12, {"DynamicQuantizeLSTM", "GroupQueryAttention"}},
       {15, {"QMoE"}},
       {18, {"QEmbedLayerNormalization"}},

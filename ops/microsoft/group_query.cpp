@@ -1,10 +1,11 @@
-// com.microsoft: GroupQueryAttention, and the cache of keys and values that it keeps.
+// com.microsoft: GroupQueryAttention and its block-sparse form, and the cache of keys and values that they keep.
 #include <algorithm>
 
 #include "ops/attention.h"
 #include "ops/families.h"
 #include "ops/fast/attention.h"
 #include "ops/microsoft/expansion.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -165,8 +166,8 @@ class GroupQueryAttention {
     AttentionOptions options = options_;
     if (!is_smooth_ && !sinks) {
       options.bias = bias;
-      // A row that sees no key is zero. Its NaN would reach the real tokens of a padded batch in the next layer.
-      return attend_(query, key, value, options).y.masked_fill_(bias.isneginf().all(-1, true), 0);
+      // A NaN in a row of padding would reach the real tokens in the next layer.
+      return attend_or_zero(attend_, query, key, value, options).y;
     }
     // A sink takes part of each row's weight and gives nothing: a further key, with a value of zeros.
     options.bias = pad_constant(bias.expand({-1, heads_, -1, -1}), {0, 1});
@@ -186,11 +187,64 @@ class GroupQueryAttention {
   bool is_smooth_;
 };
 
+// Which blocks of keys each query sees, as [batch, layouts, queries, blocks]. A layout is a matrix from blocks of
+// queries to blocks of keys, in compressed rows. `firsts` has the position of each sequence's first query.
+Tensor visible_blocks(const Tensor& given_rows, const Tensor& given_columns, const Ints& firsts, int64_t queries,
+                      int64_t total, int64_t block_size) {
+  const int64_t blocks = ceil_div(total, block_size);
+  require(given_rows.dim() == 2 && given_columns.dim() == 2 && given_rows.size(0) == given_columns.size(0),
+          "block_row_indices and block_col_indices need a row for each layout");
+  require(given_rows.size(1) > blocks, "the layouts do not cover {} positions", total);
+  const auto rows = given_rows.accessor<int32_t, 2>();
+  const auto columns = given_columns.accessor<int32_t, 2>();
+  Tensor result = at::zeros({std::ssize(firsts), rows.size(0), queries, blocks}, at::kBool);
+  auto is_visible = result.accessor<bool, 4>();
+  for (int64_t item = 0; const int64_t first : firsts) {
+    require(first >= 0 && first <= total - queries, "key_total_sequence_lengths does not fit the cache");
+    for (int64_t layout = 0; layout < rows.size(0); ++layout) {
+      for (int64_t query = 0; query < queries; ++query) {
+        const int64_t row = (first + query) / block_size;
+        require(rows[layout][row] >= 0 && rows[layout][row + 1] <= columns.size(1),
+                "block_row_indices is out of range");
+        for (int64_t entry = rows[layout][row]; entry < rows[layout][row + 1]; ++entry) {
+          const int64_t block = columns[layout][entry];
+          require(block >= 0, "block_col_indices is out of range");
+          if (block < blocks) is_visible[item][layout][query][block] = true;
+        }
+      }
+    }
+    ++item;
+  }
+  return result;
+}
+
+// The heads take the layouts in turn.
+Kernel sparse_attention(const Node& node, const Target& target) {
+  const auto block_size = node.attr<int64_t>("sparse_block_size");
+  require(block_size > 0, "sparse_block_size must be positive");
+  const auto kernel = [block_size, heads = head_count(node, "num_heads"), dense = GroupQueryAttention(node, target)](
+                          const Tensor& q, const OptionalTensor& k, const OptionalTensor& v, const Tensor& past_key,
+                          const Tensor& past_value, const Tensor& rows, const Tensor& columns, int64_t total,
+                          const Ints& lengths, const OptionalTensor& cos, const OptionalTensor& sin) {
+    require(q.dim() == 3 && total >= q.size(1), "the query must have rank 3, and fit in total_sequence_length");
+    Ints firsts;
+    for (const int64_t length : lengths)
+      firsts.push_back(total == q.size(1) ? 0 : std::max<int64_t>(length, 0) - q.size(1));
+    const Tensor blocks = upload(visible_blocks(rows, columns, firsts, q.size(1), total, block_size), q.device());
+    require(blocks.size(1) > 0 && heads % blocks.size(1) == 0, "the number of layouts must divide num_heads");
+    const Tensor bias = mask_to_bias(blocks, q).index_select(3, positions(total, q).floor_divide(block_size));
+    return dense(q, k, v, past_key, past_value, upload(int_tensor(lengths) - 1, q.device()), total, cos, sin, {},
+                 bias.repeat({1, heads / blocks.size(1), 1, 1}), {});
+  };
+  return in_float(Kernel(kernel).reading_on_host({5, 6}));
+}
+
 }  // namespace
 
 void add_microsoft_group_query_ops(Registry& ops) {
   add_kernel(ops, kDomain + "GroupQueryAttention",
              [](const Node& node, const Target& target) { return in_float(GroupQueryAttention(node, target)); });
+  add_kernel(ops, kDomain + "SparseAttention", sparse_attention);
 }
 
 }  // namespace rushlight::ops
