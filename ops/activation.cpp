@@ -31,13 +31,23 @@ Kernel celu(const Node& node) {
   return [alpha = node.attr<float>("alpha")](const Tensor& x) { return at::celu(x, alpha); };
 }
 
-Kernel swish(const Node& node) {
+Activation swish(const Node& node) {
   return [alpha = node.attr<float>("alpha")](const Tensor& x) { return x * at::sigmoid(x * alpha); };
 }
 
-Kernel gelu_20(const Node& node) {
+Activation gelu_20(const Node& node) {
   return [approximate = node.choice("approximate", {"none", "tanh"}) == 1](const Tensor& x) {
     return gelu(x, approximate);
+  };
+}
+
+// The activation of a gate, times a second input.
+auto gated_by(Activation (*activation_of)(const Node&)) {
+  return [activation_of](const Node& node) -> Kernel {
+    return [activation = activation_of(node)](const Tensor& gate, const Tensor& linear) {
+      require(gate.sizes() == linear.sizes(), "A and B must have one shape");
+      return activation(gate) * linear;
+    };
   };
 }
 
@@ -58,7 +68,19 @@ Tensor prelu_1(const Tensor& x, const Tensor& slope) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) { return at::softmax(x, axis); }
-Tensor log_softmax(const Tensor& x, int64_t axis) { return at::log_softmax(x, axis); }
+
+// The largest element adds exactly 1 to the sum of exponentials. That 1 is kept out of the sum, where it would round
+// away the small terms, which are all of a confident prediction's loss.
+Tensor log_softmax(const Tensor& x, int64_t axis) {
+  if (x.numel() == 0) return x;
+  Tensor shifted = x - x.detach().amax(axis, true);
+  Tensor powers = shifted.exp();
+  const Tensor total = powers.sum(axis, true);
+  // Taking fractions removes each 1. Below a total of 2 there is only one.
+  const Tensor others = (powers.requires_grad() ? powers.frac() : powers.frac_()).sum(axis, true);
+  return shifted.sub_(at::where(total < 2, others, total - 1).log1p());
+}
+
 Tensor hardmax(const Tensor& x, int64_t axis) {
   return x.numel() == 0 ? x : at::zeros_like(x).scatter(axis, x.argmax(axis, true), 1);
 }
@@ -112,6 +134,7 @@ void add_activation_ops(Registry& ops) {
     ops.add(name, 1, shared_activation).carry(kHalf).depends_on(Dependence::kInputs);
   }
   ops.add("Celu", 12, celu).carry(kHalf);
+  ops.add("GeGLU", 29, gated_by(gelu_20)).carry(kHalf);
   ops.add("Gelu", 20, gelu_20).carry(kHalf);
   ops.add("HardSwish", 14, [](const Tensor& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }).carry(kHalf);
   ops.add("Hardmax", 1, over_axis(hardmax));
@@ -122,6 +145,7 @@ void add_activation_ops(Registry& ops) {
   ops.add("Selu", 1, selu).carry(kHalf);
   ops.add("Shrink", 9, shrink).carry(kAsReal);
   ops.add("Softmax", 1, over_axis(softmax)).carry(kHalf);
+  ops.add("SwiGLU", 28, gated_by(swish)).carry(kHalf);
   ops.add("Swish", 24, swish).carry(kHalf);
 }
 

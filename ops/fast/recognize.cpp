@@ -1,4 +1,4 @@
-// Activations that exporters spell out, back into single operators.
+// Brings activations into the one form that later rules know, from spelled-out and from gated ones.
 #include <algorithm>
 #include <numbers>
 
@@ -67,11 +67,31 @@ std::optional<Patch> recognize_swish(const Node& node, const GraphView& graph) {
   return std::nullopt;
 }
 
+// The activation alone can join the product that computes the gate.
+std::optional<Patch> split_gated_unit(const Node& node, const GraphView& graph) {
+  if (graph.element_type(node.inputs[0]) != ElementType::kFloat) return std::nullopt;
+  const std::string gate = graph.fresh_name(node.inputs[0]);
+  Patch patch = activation(node.is("SwiGLU") ? "Swish" : "Gelu", node.inputs[0], node, node.attributes);
+  patch.nodes[0].outputs = {gate};
+  patch.nodes.push_back(fused_node("Gate", node, {gate, node.inputs[1]}));
+  return patch;
+}
+
+// A Mul that does not broadcast.
+Tensor apply_gate(const Tensor& gate, const Tensor& linear) {
+  require(gate.sizes() == linear.sizes(), "A and B must have one shape");
+  require(linear.scalar_type() == at::kFloat, "A is float, so B must be too");
+  Tensor y = allocate(gate.sizes());
+  return at::mul_out(y, gate, linear);
+}
+
 }  // namespace
 
 void add_recognitions(Registry& ops) {
   add_float_rule(ops, {"recognize_gelu", Stage::kRecognize, {"Mul"}, recognize_gelu});
   add_float_rule(ops, {"recognize_swish", Stage::kRecognize, {"Mul"}, recognize_swish});
+  add_fused(ops, "Gate", apply_gate);
+  add_cpu_rule(ops, {"split_gated_unit", Stage::kRecognize, {"SwiGLU", "GeGLU"}, split_gated_unit});
 }
 
 }  // namespace rushlight::ops::fast

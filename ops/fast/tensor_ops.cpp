@@ -1,4 +1,4 @@
-// Faster kernels for single standard operators on floats: MatMul without weights, Softmax, Concat, Transpose.
+// Faster kernels for single standard operators on floats: MatMul without weights, softmaxes, Concat, Transpose.
 #include <ATen/ExpandUtils.h>
 
 #include <algorithm>
@@ -35,8 +35,10 @@ bool batched_product(Call& call) {
   return true;
 }
 
-Kernel softmax(const Node& node, const Target& target) {
-  return or_original(node, target, [axis = node.attr<int64_t>("axis")](Call& call) {
+// For an operator that treats each row of the last axis alone, if `axis` names that.
+Kernel over_rows(const Node& node, const Target& target,
+                 void (*function)(float* out, const float* row, int64_t count)) {
+  return or_original(node, target, [function, axis = node.attr<int64_t>("axis")](Call& call) {
     const Tensor& given = call.input(0).tensor();
     if (given.scalar_type() != at::kFloat || given.dim() == 0 || given.numel() == 0 ||
         (axis != -1 && axis != given.dim() - 1))
@@ -46,12 +48,20 @@ Kernel softmax(const Node& node, const Target& target) {
     const int64_t width = x.size(-1);
     parallel_ranges(x.numel() / width, 4 * width, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row)
-        simd::rows().softmax(y.data_ptr<float>() + row * width, floats(x) + row * width, width, 1, nullptr, false);
+        function(y.data_ptr<float>() + row * width, floats(x) + row * width, width);
     });
     call.set(0, y);
     return true;
   });
 }
+
+Kernel softmax(const Node& node, const Target& target) {
+  return over_rows(node, target, [](float* out, const float* row, int64_t count) {
+    simd::rows().softmax(out, row, count, 1, nullptr, false);
+  });
+}
+
+Kernel log_softmax(const Node& node, const Target& target) { return over_rows(node, target, simd::rows().log_softmax); }
 
 // Into pooled memory, on several threads, and channels-last if its first input is, or is a slice of such an image.
 Kernel concat(const Node& node, const Target& target) {
@@ -118,8 +128,9 @@ void add_tensor_ops(Registry& ops) {
   add_fused(ops, "MatMul",
             [](const Node& node, const Target& target) { return or_original(node, target, batched_product); });
   add_fused(ops, "Softmax", softmax);
+  add_fused(ops, "LogSoftmax", log_softmax);
   add_fused(ops, "Concat", concat);
-  for (const char* name : {"MatMul", "Softmax", "Concat"}) add_cpu_rule(ops, wrap_in(name, {name}));
+  for (const char* name : {"MatMul", "Softmax", "LogSoftmax", "Concat"}) add_cpu_rule(ops, wrap_in(name, {name}));
   add_fused(ops, "ShuffleChannels",
             [](const Node& node, const Target& target) { return or_original(node, target, shuffle_channels); });
   add_cpu_rule(ops, wrap_in("ShuffleChannels", {"Transpose"}, swaps_groups));

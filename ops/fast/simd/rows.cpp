@@ -160,6 +160,24 @@ HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scal
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(hn::Mul(at.load(out + i), factor), out + i); });
 }
 
+// The 1 that the largest element contributes is kept out of the sum, where it would round away the small terms.
+HWY_FLATTEN void log_softmax(float* out, const float* row, int64_t count) {
+  V highest = splat(-HUGE_VALF);
+  for_vectors(count,
+              [&](int64_t i, auto at) HWY_ATTR { highest = hn::Max(highest, at.or_else(at.load(row + i), highest)); });
+  highest = hn::MaxOfLanes(kFloats, highest);
+  V largest = splat(0);  // How many there are, in each lane.
+  const float others = total(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V shifted = hn::Sub(at.load(row + i), highest);
+    const auto is_largest = hn::Eq(at.or_else(shifted, splat(-1)), splat(0));
+    largest = hn::Add(largest, truth(is_largest));
+    return hn::IfThenZeroElse(is_largest, exp(shifted));
+  });
+  const V logarithm = splat(std::log1p(others + (hn::ReduceSum(kFloats, largest) - 1)));
+  for_vectors(count, [&](int64_t i, auto at)
+                         HWY_ATTR { at.store(hn::Sub(hn::Sub(at.load(row + i), highest), logarithm), out + i); });
+}
+
 HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
                            const float* bias) {
   const V centre = splat(centred ? mean(row, count) : 0);
@@ -314,8 +332,8 @@ HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64
 }  // namespace
 
 RowKernels row_kernels() {
-  return {span_op, finish, softmax,     normalize, normalize_columns, blend,        transpose, dots,
-          sum,     mean,   add_columns, range,     quantize,          expand_codes, lstm_step};
+  return {span_op, finish, softmax, log_softmax, normalize, normalize_columns, blend,        transpose,
+          dots,    sum,    mean,    add_columns, range,     quantize,          expand_codes, lstm_step};
 }
 
 }  // namespace rushlight::ops::simd::HWY_NAMESPACE

@@ -40,6 +40,7 @@ struct RowKernels {
   void (*finish)(float* row, int64_t count, const Epilogue& epilogue);
   /// softmax(row * scale + bias), where `bias` may be null. With `nan_to_zero`, a row that would be NaN is 0.
   void (*softmax)(float* out, const float* row, int64_t count, float scale, const float* bias, bool nan_to_zero);
+  void (*log_softmax)(float* out, const float* row, int64_t count);
   /// Layer or RMS normalization. `scale` and `bias` may be null.
   void (*normalize)(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
                     const float* bias);
