@@ -83,7 +83,8 @@ Kernel mod(const Node& node) {
       // ATen's vector kernels divide first, and so give NaN where the quotient overflows.
       const Tensor x = a.to(at::kDouble);
       const Tensor y = b.to(at::kDouble);
-      return (sign_of_dividend ? at::fmod(x, y) : at::remainder(x, y)).to(a.scalar_type());
+      // ATen leaves a remainder of zero with the dividend's sign.
+      return (sign_of_dividend ? at::fmod(x, y) : at::remainder(x, y).copysign(y)).to(a.scalar_type());
     }
     if (!a.is_cpu()) return sign_of_dividend ? a.fmod(safe_divisor(a, b)) : a.remainder(safe_divisor(a, b));
     return on_integers(a, b, [&]<class T>(T x, T y) {
@@ -133,8 +134,9 @@ Tensor power(const Tensor& base, const Tensor& exponent) {
 Kernel bit_shift(const Node& node) {
   return [left = node.choice("direction", {"LEFT", "RIGHT"}) == 0](const Tensor& x, const Tensor& amount) {
     if (!x.is_cpu()) return left ? x.bitwise_left_shift(amount) : x.bitwise_right_shift(amount);
-    return on_integers(x, amount, [&](uint64_t bits, uint64_t count) -> uint64_t {
-      if (count >= 64) return 0;
+    return on_integers(x, amount, [&]<class T>(T bits, T count) -> T {
+      // Such a count leaves only the copies of the sign bit that a right shift brings in.
+      if (std::cmp_less(count, 0) || count >= 64) return !left && std::cmp_less(bits, 0) ? -1 : 0;
       return left ? bits << count : bits >> count;
     });
   };

@@ -19,6 +19,7 @@ void add_linear_algebra_ops(Registry& ops);
 void add_linear_attention_ops(Registry& ops);
 void add_math_ops(Registry& ops);
 void add_normalization_ops(Registry& ops);
+void add_packing_ops(Registry& ops);
 void add_pad_ops(Registry& ops);
 void add_pool_ops(Registry& ops);
 void add_quantization_ops(Registry& ops);

@@ -94,22 +94,58 @@ Kernel gather_nd(const Node& node) {
   };
 }
 
-// How a scatter combines an update with what is there.
-struct Reduction {
-  const char* aten_name = nullptr;
-  Carry carry = Carry::kBits;
+// Each element becomes the mean of itself and its updates, rounded down if it is an integer.
+Tensor scatter_mean(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& updates) {
+  const at::TensorOptions counting = index.options();
+  const Tensor counts = at::ones(x.sizes(), counting).scatter_add_(axis, index, at::ones(index.sizes(), counting));
+  const at::ScalarType wide = is_integer(x.scalar_type()) ? at::kLong : at::kDouble;
+  const auto total = [&](const auto& term) {
+    return term(x.to(wide), counts).scatter_add(axis, index, term(updates.to(wide), counts.gather(axis, index)));
+  };
+  // Dividing first keeps a sum from overflowing. For integers, the remainders are summed apart.
+  if (wide == at::kLong) {
+    const Tensor quotients = total([](const Tensor& value, const Tensor& count) { return value.floor_divide(count); });
+    const Tensor rests = total([](const Tensor& value, const Tensor& count) { return value.remainder(count); });
+    return (quotients + rests.floor_divide(counts)).to(x.scalar_type());
+  }
+  const Tensor sums = x.to(wide).scatter_add(axis, index, updates.to(wide));
+  const Tensor shares = total([](const Tensor& value, const Tensor& count) { return value / count; });
+  return convert(at::where(sums.isfinite(), sums / counts, shares), x.scalar_type());
+}
 
+// How a scatter combines an update with what is there.
+class Reduction {
+ public:
   explicit Reduction(const Node& node) {
-    static constexpr std::array kAtenNames{static_cast<const char*>(nullptr), "sum", "prod", "amax", "amin"};
-    const size_t choice =
-        node.attributes.contains("reduction") ? node.choice("reduction", {"none", "add", "mul", "max", "min"}) : 0;
-    aten_name = kAtenNames[choice];
-    if (choice > 0) carry = (choice > 2 ? Carry::kOrder : Carry::kBits) | Carry::kHalfAsFloat;
+    if (node.attributes.contains("reduction"))
+      kind_ = static_cast<Kind>(node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
   }
 
   Tensor scatter(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& updates) const {
-    return aten_name ? x.scatter_reduce(axis, index, updates, aten_name) : x.scatter(axis, index, updates);
+    static constexpr std::array kAtenNames{"", "sum", "prod", "amax", "amin"};
+    if (kind_ == kNone) return x.scatter(axis, index, updates);
+    if (kind_ == kMean) return scatter_mean(x, axis, index, updates);
+    return x.scatter_reduce(axis, index, updates, kAtenNames[kind_]);
   }
+
+  // Gives a kernel that calls `scatter` its values in a type that ATen can combine.
+  Kernel carrying(Kernel kernel, const Node& node) const {
+    if (kind_ == kNone) return with_carrier(std::move(kernel), node, Carry::kBits, 0);
+    if (kind_ != kMean)
+      return with_carrier(std::move(kernel), node, (kind_ >= kMax ? Carry::kOrder : Carry::kBits) | Carry::kHalfAsFloat,
+                          0);
+    // Keeping the order shifts all numbers alike, and so their mean.
+    return [carried = with_carrier(std::move(kernel), node, Carry::kOrder, 0)](Call& call) {
+      const Value& x = call.input(0);
+      require(x.is_tensor() && (is_real(x.tensor().scalar_type()) || is_integer(x.tensor().scalar_type())),
+              "there is no mean of {} values", name_of(x.element_type()));
+      carried(call);
+    };
+  }
+
+ private:
+  enum Kind : uint8_t { kNone, kAdd, kMul, kMax, kMin, kMean };
+  Kind kind_ = kNone;
 };
 
 Kernel scatter_elements(const Node& node) {
@@ -120,7 +156,7 @@ Kernel scatter_elements(const Node& node) {
             "indices and updates need one shape, of the data's rank");
     return reduction.scatter(x, axis, wrap_indices(indices, x.size(normalize_axis(axis, x.dim()))), updates);
   };
-  return with_carrier(kernel, node, reduction.carry, 0);
+  return reduction.carrying(kernel, node);
 }
 
 Kernel scatter_nd(const Node& node) {
@@ -132,7 +168,7 @@ Kernel scatter_nd(const Node& node) {
     return reduction.scatter(rows.data, 0, rows.index.unsqueeze(1).expand_as(update_rows), update_rows)
         .reshape(x.sizes());
   };
-  return with_carrier(kernel, node, reduction.carry, 0);
+  return reduction.carrying(kernel, node);
 }
 
 Kernel tensor_scatter(const Node& node) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/families.h"
+#include "rushlight/device.h"
 
 namespace rushlight::ops {
 namespace {
@@ -26,6 +27,35 @@ Kernel einsum(const Node& node) {
     for (const Tensor& operand : operands) wide.push_back(operand.to(at::kLong));
     return at::einsum(equation, wide).to(dtype);
   };
+}
+
+// Each group multiplies all the rows that chose it at once. The weights of the others are never read.
+Kernel grouped_matmul(const Node& node) {
+  const auto kernel = [transposed = node.flag("transB")](const Tensor& x, const Tensor& given_weights,
+                                                         const Tensor& groups, const OptionalTensor& bias) {
+    require(x.dim() == 2 && given_weights.dim() == 3, "the input must have rank 2, and the weights rank 3");
+    require(groups.dim() == 2 && groups.size(0) == x.size(0), "group_indices needs a row for each row of the input");
+    const Tensor weights = transposed ? given_weights.mT() : given_weights;
+    const int64_t columns = weights.size(2);
+    require(weights.size(1) == x.size(1), "the input has {} columns, but the weights have {} rows", x.size(1),
+            weights.size(1));
+    require(!bias || bias->sizes() == Ints{weights.size(0), columns}, "the bias must have the shape [{},{}]",
+            weights.size(0), columns);
+
+    std::map<int64_t, Ints> places_by_group;  // In the flattened indices.
+    for (int64_t place = 0; const int64_t group : to_ints(groups)) places_by_group[group].push_back(place++);
+    const at::ScalarType working = at::promote_types(x.scalar_type(), at::kFloat);
+    Tensor y = at::empty({groups.numel(), columns}, x.options());
+    for (const auto& [group, list] : places_by_group) {
+      require(group >= 0 && group < weights.size(0), "there is no group {} among {}", group, weights.size(0));
+      const Tensor places = upload(int_tensor(list), x.device());
+      const Tensor rows = x.index_select(0, places.floor_divide(groups.size(1)));
+      const Tensor product = ops::matmul(rows.to(working), weights[group].to(working));
+      y.index_copy_(0, places, (bias ? product + (*bias)[group] : product).to(x.scalar_type()));
+    }
+    return y.view({groups.size(0), groups.size(1), columns});
+  };
+  return Kernel(kernel).reading_on_host({2});
 }
 
 }  // namespace
@@ -59,12 +89,13 @@ Tensor affine_map(const Tensor& x, const Tensor& weights, const Tensor& bias) {
 
 Kernel gemm(const Node& node) {
   return [alpha = node.attr("alpha", 1.0F), beta = node.attr("beta", 1.0F), transpose_a = node.flag("transA"),
-          transpose_b = node.flag("transB")](const Tensor& a, const Tensor& b, const OptionalTensor& c) {
-    require(a.dim() == 2 && b.dim() == 2, "A and B must have rank 2");
+          transpose_b = node.flag("transB"),
+          takes_any_rank = node.opset >= 29](const Tensor& a, const Tensor& b, const OptionalTensor& c) {
+    require(b.dim() == 2 && (takes_any_rank || a.dim() == 2), "B must have rank 2, and so must A before opset 29");
     const at::ScalarType dtype = a.scalar_type();
     const Value type_sample = a;
     const Carrier bits(Carry::kBits, {&type_sample, 1});
-    const Tensor left = bits.encode(transpose_a ? a.t() : a);
+    const Tensor left = bits.encode(transpose_a && a.dim() > 1 ? a.mT() : a);
     const Tensor product = scaled(bits.decode(ops::matmul(left, bits.encode(transpose_b ? b.t() : b))).tensor(), alpha);
     if (!c || beta == 0) return convert(product, dtype);
     const Tensor bias = scaled(*c, beta).expand_as(product);
@@ -78,6 +109,7 @@ void add_linear_algebra_ops(Registry& ops) {
   ops.add("Det", 11, [](const Tensor& x) { return at::linalg_det(x); }).carry(Carry::kHalfAsFloat);
   ops.add("Einsum", 12, einsum).carry(Carry::kBits | Carry::kHalfAsFloat).runs_on(Placement::kDeviceIfReal);
   ops.add("Gemm", 1, gemm).carry(Carry::kHalfAsFloat).runs_on(Placement::kDeviceIfReal);
+  ops.add("GroupedMatMul", 29, grouped_matmul);
   ops.add("MatMul", 1, ops::matmul).carry(Carry::kBits | Carry::kHalfAsFloat).runs_on(Placement::kDeviceIfReal);
 }
 

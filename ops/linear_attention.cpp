@@ -24,8 +24,13 @@ class LinearAttention {
   explicit LinearAttention(const Node& node)
       : query_heads_(head_count(node, "q_num_heads")),
         heads_(head_count(node, "kv_num_heads")),
-        scale_(node.attr("scale", 0.0F)) {
+        scale_(node.attr("scale", 0.0F)),
+        shows_states_(node.has_output(2)) {
     refuse(node, {"state_window"});
+    if (node.attr<int64_t>("v_num_heads", 0) != 0) {
+      require(query_heads_ == heads_, "v_num_heads needs q_num_heads to equal kv_num_heads");
+      heads_ = head_count(node, "v_num_heads");
+    }
     const auto rule = node.attr<std::string>("update_rule", "gated_delta");
     is_gated_ = rule == "gated" || rule == "gated_delta";
     is_delta_ = rule == "delta" || rule == "gated_delta";
@@ -34,8 +39,9 @@ class LinearAttention {
             "a gated rule needs decay, and a delta rule beta");
   }
 
-  std::tuple<Tensor, Tensor> operator()(const Tensor& q, const Tensor& k, const Tensor& v, const OptionalTensor& past,
-                                        const OptionalTensor& decay, const OptionalTensor& beta) const {
+  std::tuple<Tensor, Tensor, Tensor> operator()(const Tensor& q, const Tensor& k, const Tensor& v,
+                                                const OptionalTensor& past, const OptionalTensor& decay,
+                                                const OptionalTensor& beta) const {
     const at::ScalarType working = at::promote_types(q.scalar_type(), at::kFloat);
     const int64_t key_size = split_heads(q, query_heads_).size(3);
     const int64_t readers = std::max(query_heads_, heads_);
@@ -56,6 +62,10 @@ class LinearAttention {
 
     Tensor state = past ? past->to(working) : at::zeros(shape, keys.options());
     Tensor y = at::empty({q.size(0), q.size(1), readers * values.size(3)}, keys.options());
+    const at::ScalarType state_dtype = (past ? *past : q).scalar_type();
+    const Tensor states = shows_states_ ? at::empty({q.size(0), q.size(1), heads_, key_size, values.size(3)},
+                                                    q.options().dtype(state_dtype))
+                                        : Tensor{};
     for (int64_t token = 0; token < q.size(1); ++token) {
       const Tensor key = keys.narrow(2, token, 1);
       Tensor value = values.narrow(2, token, 1);
@@ -63,15 +73,17 @@ class LinearAttention {
       if (is_delta_) value = rates.narrow(2, token, 1) * (value - ops::matmul(key, state));
       state = state.addcmul(key.mT(), value);
       y.select(1, token).copy_(ops::matmul(queries.select(3, token), state).flatten(1));
+      if (shows_states_) states.select(1, token).copy_(state);
     }
     y = y * (scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<double>(key_size)));
-    return {y.to(q.scalar_type()), state.to((past ? *past : q).scalar_type())};
+    return {y.to(q.scalar_type()), state.to(state_dtype), states};
   }
 
  private:
   int64_t query_heads_;
-  int64_t heads_;
+  int64_t heads_;  // Of the values, and so of the states.
   double scale_;
+  bool shows_states_;
   bool is_gated_ = false;
   bool is_delta_ = false;
 };

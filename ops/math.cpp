@@ -58,10 +58,12 @@ void add_math_ops(Registry& ops) {
   ops.add("Cosh", 9, unary(at::cosh));
   ops.add("Erf", 9, unary(at::erf)).carry(Carry::kIntegerAsDouble);
   ops.add("Exp", 1, unary(at::exp));
+  ops.add("Expm1", 29, unary(at::expm1));
   ops.add("Floor", 1, unary(at::floor));
   ops.add("IsInf", 10, is_inf);
   ops.add("IsNaN", 9, [](const Tensor& x) { return classifiable(x).isnan(); });
   ops.add("Log", 1, unary(at::log));
+  ops.add("Log1p", 29, unary(at::log1p));
   ops.add("Neg", 1, unary(at::neg));
   ops.add("Not", 1, unary(at::logical_not));
   ops.add("Reciprocal", 1, unary(at::reciprocal));

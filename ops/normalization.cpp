@@ -117,13 +117,13 @@ Kernel local_response_normalization(const Node& node) {
 }
 
 Kernel mean_variance_normalization(const Node& node) {
-  constexpr double kEpsilon = 1e-9;  // From the standard's function body.
+  constexpr float kEpsilon = 1e-9F;  // It is fixed before opset 29.
   // The experimental form before opset 9 has two flags instead of axes.
   const Ints fallback = node.flag("across_channels") ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
-  return [axes = node.attr<Ints>("axes", fallback),
+  return [axes = node.attr<Ints>("axes", fallback), epsilon = node.attr("epsilon", kEpsilon),
           divides = node.attr<int64_t>("normalize_variance", 1) != 0](const Tensor& x) {
-    const auto [mean, variance] = moments(x, normalize_axes(axes, x.dim()));
-    return divides ? (x - mean) / (variance.sqrt() + kEpsilon) : x - mean;
+    const auto [mean, variance] = moments(x, axes.empty() ? axis_range(0, x.dim()) : normalize_axes(axes, x.dim()));
+    return divides ? (x - mean) / (variance.sqrt() + epsilon) : x - mean;
   };
 }
 

@@ -105,6 +105,13 @@ Kernel cumulative(const Node& node) {
   };
 }
 
+// In double, since a float total stops growing when the terms are small beside it.
+Kernel log_cumulative_sum_exp(const Node& node) {
+  return [axis = node.attr<int64_t>("axis")](const Tensor& x) {
+    return convert(x.to(at::kDouble).logcumsumexp(normalize_axis(axis, x.dim())), x.scalar_type());
+  };
+}
+
 }  // namespace
 
 void add_reduction_ops(Registry& ops) {
@@ -113,6 +120,7 @@ void add_reduction_ops(Registry& ops) {
   ops.add("ArgMin", 1, arg_extreme<false>).carry(Carry::kOrder);
   ops.add("CumProd", 26, cumulative<true>).carry(kWrapping);
   ops.add("CumSum", 11, cumulative<false>).carry(kWrapping);
+  ops.add("LogCumSumExp", 29, log_cumulative_sum_exp);
   ops.add("ReduceL1", 1, reduction(l1)).carry(Carry::kHalfAsFloat);
   ops.add("ReduceL2", 1, reduction(l2)).carry(kAsReal);
   ops.add("ReduceLogSum", 1, reduction(log_sum)).carry(kAsReal);

@@ -135,9 +135,12 @@ int64_t block_size(const Node& node) {
   return size;
 }
 
+bool has_channels_outermost(const Node& node) {
+  return node.attributes.contains("mode") && node.choice("mode", {"DCR", "CRD"}) == 1;
+}
+
 Kernel depth_to_space(const Node& node) {
-  const bool channels_outermost = node.attributes.contains("mode") && node.choice("mode", {"DCR", "CRD"}) == 1;
-  return [b = block_size(node), channels_outermost](const Tensor& x) {
+  return [b = block_size(node), channels_outermost = has_channels_outermost(node)](const Tensor& x) {
     require(x.dim() == 4 && x.size(1) % (b * b) == 0, "the input needs rank 4 and a multiple of {} channels", b * b);
     const int64_t c = x.size(1) / (b * b);
     const Tensor blocks = channels_outermost ? x.unflatten(1, {c, b, b}).permute({0, 1, 4, 2, 5, 3})
@@ -147,11 +150,11 @@ Kernel depth_to_space(const Node& node) {
 }
 
 Kernel space_to_depth(const Node& node) {
-  return [b = block_size(node)](const Tensor& x) {
+  return [b = block_size(node), channels_outermost = has_channels_outermost(node)](const Tensor& x) {
     require(x.dim() == 4 && x.size(2) % b == 0 && x.size(3) % b == 0,
             "the input needs rank 4 and sides that {} divides", b);
     const Tensor blocks = x.reshape({x.size(0), x.size(1), x.size(2) / b, b, x.size(3) / b, b});
-    return blocks.permute({0, 3, 5, 1, 2, 4}).flatten(1, 3);
+    return (channels_outermost ? blocks.permute({0, 1, 3, 5, 2, 4}) : blocks.permute({0, 3, 5, 1, 2, 4})).flatten(1, 3);
   };
 }
 

@@ -70,6 +70,10 @@ auto cosine_window(double a0, double a1, double a2) {
   };
 }
 
+Kernel hamming_window_29(const Node& node) {
+  return cosine_window(node.attr<float>("alpha"), node.attr<float>("beta"), 0)(node);
+}
+
 Kernel mel_weight_matrix(const Node& node) {
   return [dtype = dtype_attr(node, "output_datatype").value_or(at::kFloat)](
              int64_t bands, int64_t dft_length, int64_t sample_rate, double lowest, double highest, Context& context) {
@@ -96,6 +100,7 @@ void add_signal_ops(Registry& ops) {
   ops.add("BlackmanWindow", 17, cosine_window(0.42, 0.5, 0.08));
   ops.add("DFT", 17, dft);
   ops.add("HammingWindow", 17, cosine_window(25.0 / 46, 21.0 / 46, 0));
+  ops.add("HammingWindow", 29, hamming_window_29);
   ops.add("HannWindow", 17, cosine_window(0.5, 0.5, 0));
   ops.add("MelWeightMatrix", 17, mel_weight_matrix);
   ops.add("STFT", 17, stft);

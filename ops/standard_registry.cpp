@@ -20,6 +20,7 @@ const Registry& standard_registry() {
              add_linear_attention_ops,
              add_math_ops,
              add_normalization_ops,
+             add_packing_ops,
              add_pad_ops,
              add_pool_ops,
              add_quantization_ops,

@@ -23,8 +23,8 @@ std::optional<Patch> lower_gemm(const Node& node, const GraphView& graph) {
   const Tensor* given = constant_matrix(graph, node.inputs[1]);
   if (!given || node.flag("transA") || node.attr<float>("alpha") != 1) return std::nullopt;
   const Tensor weights = node.flag("transB") ? given->t() : *given;
-  Node linear =
-      fused_node("Linear", node, {node.inputs[0]}, {{"weights", tensor_attribute(weights)}, {"rank", {int64_t{2}}}});
+  Node linear = fused_node("Linear", node, {node.inputs[0]}, {{"weights", tensor_attribute(weights)}});
+  if (node.opset < 29) linear.attributes["rank"] = {int64_t{2}};  // From then on, A may have any rank.
   if (const auto beta = node.attr<float>("beta"); node.has_input(2) && beta != 0) {
     const Tensor* bias = float_constant(graph, node.inputs[2]);
     const Ints row{1, weights.size(1)};

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+import onnx.reference
 
 REALS = ["float32", "float32", "float64", "float16"]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -98,13 +99,16 @@ class Draw:
 
 
 def unary(d):
-    names = "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Exp Floor IsInf IsNaN Log Neg Not Reciprocal"
-    return d.start(*names.split(), "Round", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh", "Relu", "Sigmoid")[0]
+    names = "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Exp Expm1 Floor IsInf IsNaN Log Log1p Neg"
+    more = "Not Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh Relu Sigmoid"
+    return d.start(*names.split(), *more.split())[0]
 
 
 def activation(d):
     names = "Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Shrink Softplus Softsign Swish ThresholdedRelu"
-    case, _ = d.start(*names.split())
+    case, x = d.start(*names.split(), "GeGLU", "SwiGLU")
+    if case.op.endswith("GLU"):
+        case.inputs.append(d.tensor(x.shape, str(x.dtype)))
     for name, attribute in onnx.defs.get_schema(case.op, case.opset).attributes.items():
         if d.flag():
             is_real = attribute.type == attribute.type.FLOAT
@@ -119,7 +123,7 @@ def binary(d):
     if case.op in ("Div", "Mod") and x.dtype.kind != "f":
         other = np.where(other == 0, 3, other).astype(x.dtype)
     if case.op == "Mod":
-        case.attributes["fmod"] = 1 if x.dtype.kind == "f" else d.flag()
+        case.attributes["fmod"] = 1 if x.dtype.kind == "f" and case.opset < 28 else d.flag()
     case.inputs.append(np.asarray(np.abs(other) if case.op == "Pow" else other))
     return case
 
@@ -145,7 +149,7 @@ def reduction(d):
 
 def along_axis(d):
     ops = ("ArgMax", "ArgMin", "TopK", "CumSum", "Softmax", "LogSoftmax", "Hardmax", "Unique", "LpNormalization")
-    case, x = d.start(*ops, least_rank=1, least_opset=11, empty=False, ties=True)
+    case, x = d.start(*ops, "LogCumSumExp", least_rank=1, least_opset=11, empty=False, ties=True)
     axis = d.axis(x.ndim)
     case.attributes["axis"] = axis
     if case.op.startswith("Arg"):
@@ -213,6 +217,7 @@ def indexing(d):
     if case.op.endswith("ND"):
         depth = d.int(1, x.ndim)
         indices = longs([[d.int(-n, n - 1) for n in x.shape[:depth]] for _ in range(3)])
+        indices = indices.astype(d.pick("int32", "int64") if case.opset >= 29 else "int64")
         updated = [3, *x.shape[depth:]]
     else:
         case.attributes["axis"] = axis
@@ -220,7 +225,9 @@ def indexing(d):
         indices = np.asarray(d.rng.integers(-size, size, updated)).astype(d.pick("int32", "int64"))
     case.inputs.append(indices)
     if case.op.startswith("Scatter"):
-        case.opset, case.attributes["reduction"] = 18, d.pick("add", "mul", "max", "min")
+        case.opset = max(case.opset, 18)
+        means = ["mean"] * 4 if case.opset >= 29 and x.dtype != bool else []
+        case.attributes["reduction"] = d.pick("add", "mul", "max", "min", *means)
         case.inputs.append(d.tensor(updated, str(x.dtype)))
     return case
 
@@ -233,12 +240,53 @@ def product(d):
     if op == "Gemm":
         flips = {"transA": d.flag(), "transB": d.flag()}
         shapes = [[m, k][:: 1 - 2 * flips["transA"]], [k, n][:: 1 - 2 * flips["transB"]], d.broadcasting_to([m, n])]
+        if opset >= 29:
+            shapes[::2] = d.pick(shapes[::2], ([2, 3, *shapes[0]], d.broadcasting_to([3, m, n])), ([k], [n]))
         return Case(op, opset, [d.tensor(s, dtype) for s in shapes], flips | {"alpha": 2.0, "beta": d.pick(1.0, 3.0)})
     if op == "Einsum":
         equation = d.pick("bij,bjk->bik", "...ij,...jk", "bij,bjk->k", "bij,cjk->kcb")
         return Case(op, opset, [d.tensor([2, m, k], dtype), d.tensor([2, k, n], dtype)], {"equation": equation})
     shapes = [d.pick([k], [*d.broadcasting_to([2, 3]), m, k]), d.pick([k], [*d.broadcasting_to([2, 3]), k, n])]
     return Case(op, opset, [d.tensor(shape, dtype) for shape in shapes])
+
+
+def grouped_product(d):
+    rows, choices, depth, columns = (d.pick(0, 1, 2, 3, 5, 17) for _ in range(4))
+    groups, transposed, dtype = d.int(1, 4), d.flag(), d.pick(*REALS)
+    weights = d.tensor([groups, *[depth, columns][:: 1 - 2 * transposed]], dtype)
+    indices = d.rng.integers(groups, size=[rows, choices]).astype(d.pick("int32", "int64"))
+    inputs = [d.tensor([rows, depth], dtype), weights, indices, d.pick(None, d.tensor([groups, columns], dtype))]
+    return Case("GroupedMatMul", 29, inputs, {"transB": transposed})
+
+
+def packing(d):
+    radix, group_size = d.pick((2 ** d.int(1, 8), 1), (3, 5), (3, 39), (5, 3), (255, 7), (2, 62), (d.int(2, 256), 2))
+    attributes = {"bits": radix.bit_length() - 1} if group_size == 1 else {"radix": radix, "group_size": group_size}
+    shape = d.shape(1)
+    axis = attributes["axis"] = d.axis(len(shape))
+    shape[axis] = d.int(0, 70)
+    codes = d.rng.integers(radix, size=shape, dtype="uint8")
+    word = d.pick(onnx.TensorProto.UINT8, onnx.TensorProto.UINT32)
+    pack = Case("Pack", 29, [codes], attributes | {"output_type": word})
+    if d.flag():
+        return pack
+    model, feeds = make_model(pack, False)
+    (packed,) = onnx.reference.ReferenceEvaluator(model).run(None, feeds)
+    return Case("Unpack", 29, [packed, longs(shape[axis])], attributes)
+
+
+def rearranging(d):
+    op = d.pick("SpaceToDepth", "BitShift", "MeanVarianceNormalization")
+    if op == "SpaceToDepth":
+        size = d.int(1, 3)
+        x = d.tensor([d.int(1, 2), d.int(1, 3), size * d.int(1, 3), size * d.int(1, 3)])
+        return Case(op, 28, [x], {"blocksize": size, "mode": d.pick("DCR", "CRD")})
+    if op == "BitShift":
+        dtype = d.pick(*INTEGERS)
+        inputs = [d.rng.integers(*limits, [4, 5]).astype(dtype) for limits in ((-(2**63), 2**63), (-3, 70))]
+        return Case(op, 28, inputs, {"direction": d.pick("LEFT", "RIGHT")})
+    x = d.tensor(d.shape(1, empty=False), d.pick(*REALS))
+    return Case(op, 29, [x], {"axes": d.axes(x.ndim), "epsilon": d.pick(1e-3, 0.5)})
 
 
 def window(d, op, opset):
@@ -384,6 +432,36 @@ def attention(d):
     return Case("Attention", d.pick(23, 24), inputs, {"is_causal": d.flag(), "softcap": d.pick(0.0, 2.0)}, 3)
 
 
+def masked_attention(d):
+    """With windows, caches of fixed size, and queries that see no key."""
+    batch, heads, queries, keys = *d.ints(2, 1, 3), *d.ints(2, 1, 6)
+    inputs = [d.tensor([batch, h, n, 4]) for h, n in ((heads * d.int(1, 2), queries), (heads, keys), (heads, keys))]
+    past = d.pick(0, 0, 3)
+    allowed = d.tensor([*d.pick([], [batch, 1]), queries, keys + past - d.flag() * (keys > 2)], "bool")
+    inputs.append(d.pick(None, allowed, np.where(allowed, d.tensor(allowed.shape), np.float32("-inf"))))
+    if past:
+        inputs += [d.tensor([batch, heads, past, 4]) for _ in "kv"]
+    elif d.flag():
+        inputs += [None, None, longs(d.ints(batch, 0, keys))]
+    attributes = {"is_causal": d.flag(), "qk_matmul_output_mode": d.pick(2, 3)}
+    windows = d.pick({}, {"left_window_size": d.int(-1, 3), "right_window_size": d.int(-1, 2)})
+    return Case("Attention", 25 if windows else 24, inputs, attributes | windows, d.pick(1, 4))
+
+
+def linear_attention(d):
+    batch, length, key_heads, factor, key_size, value_size = d.ints(6, 1, 3)
+    query_heads, value_heads = d.pick((key_heads * factor, 0), (key_heads, key_heads * factor))
+    states = value_heads or key_heads
+    widths = (query_heads * key_size, key_heads * key_size, states * value_size)
+    rule = d.pick("linear", "gated", "delta", "gated_delta")
+    inputs = [d.tensor([batch, length, width]) for width in widths]
+    inputs.append(d.pick(None, d.tensor([batch, states, key_size, value_size])))
+    inputs.append(-np.abs(d.tensor([batch, length, states * d.pick(1, key_size)])) if "gated" in rule else None)
+    inputs.append(np.abs(d.tensor([batch, length, d.pick(1, states)])) / 4 if "delta" in rule else None)
+    heads = {"q_num_heads": query_heads, "kv_num_heads": key_heads, "v_num_heads": value_heads}
+    return Case("LinearAttention", 29, inputs, heads | {"update_rule": rule}, d.int(2, 3))
+
+
 def text(d):
     words = np.array([d.pick("a b", " a  b c ", "x,y,,z", "Monday", "one") for _ in range(d.int(1, 4))], object)
     return d.pick(
@@ -446,5 +524,5 @@ def machine_learning(d):
 FAMILIES = [
     *(unary, activation, binary, cast, reduction, along_axis, movement, slicing, padding, indexing, product),
     *(convolution, pool, normalization, resize, sampling, recurrent, quantization, signal, attention, text),
-    machine_learning,
+    *(machine_learning, grouped_product, packing, rearranging, masked_attention, linear_attention),
 ]

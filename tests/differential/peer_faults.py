@@ -21,6 +21,8 @@ def is_known_fault(peer, case):
         **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), case.opset < 13),
         # Unsorted results are taken along the axis, not along the first one.
         "Unique": attribute("sorted") == 0 and attribute("axis", 0) != 0,
+        # What a window overhangs under ceil_mode is not padding, and does not move the first window.
+        "AveragePool": attribute("ceil_mode") == 1,
         # A norm is not scaled up for the taps that a window lacks.
         "LpPool": attribute("ceil_mode") == 1,
         # The specification points to PyTorch, which takes each cubic tap to the border, not the position.

@@ -22,19 +22,23 @@ constexpr std::string_view kExact =
     "ConcatFromSequence Constant ConstantOfShape Crop DepthToSpace Dropout Equal Expand EyeLike Flatten Floor Gather "
     "GatherElements GatherND GlobalMaxPool Greater GreaterOrEqual Hardmax Identity Imputer IsInf IsNaN LabelEncoder "
     "Less "
-    "LessOrEqual Max MaxPool MaxUnpool Min Neg NonZero OneHot Optional OptionalGetElement Pad ReduceMax ReduceMin Relu "
+    "LessOrEqual Max MaxPool MaxUnpool Min Neg NonZero OneHot Optional OptionalGetElement Pack Pad ReduceMax ReduceMin "
+    "Relu "
     "Reshape ReverseSequence Round SequenceAt SequenceConstruct SequenceErase SequenceInsert Shape Sign Size Slice "
     "SpaceToDepth Split SplitToSequence Squeeze TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unique "
-    "Unsqueeze Where ZipMap ";
+    "Unpack Unsqueeze Where ZipMap ";
 constexpr std::string_view kBasic =
-    " Add DequantizeLinear Div LeakyRelu Mean Mod Mul PRelu Pow QuantizeLinear Range Reciprocal Scatter "
+    " Add DequantizeLinear DequantizePacked Div LeakyRelu Mean Mod Mul PRelu Pow QuantizeLinear Range Reciprocal "
+    "Scatter "
     "ScatterElements "
     "ScatterND Shrink Sqrt Sub Sum ";
 constexpr std::string_view kPointwiseActivations =
-    " Acos Acosh Asin Asinh Atan Atanh BiasGelu Celu Cos Cosh Elu Erf FastGelu Gelu HardSigmoid HardSwish Log Mish "
-    "QuickGelu Selu Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh ";
+    " Acos Acosh Asin Asinh Atan Atanh BiasGelu Celu Cos Cosh Elu Erf Expm1 FastGelu GeGLU Gelu HardSigmoid HardSwish "
+    "Log Log1p Mish "
+    "QuickGelu Selu Sigmoid Sin Sinh Softplus Softsign SwiGLU Swish Tan Tanh ";
 constexpr std::string_view kOtherActivations =
-    " GRU If LSTM LinearClassifier LogSoftmax Loop RNN ReduceLogSum ReduceLogSumExp SVMClassifier Scan SequenceMap "
+    " GRU If LSTM LinearClassifier LogCumSumExp LogSoftmax Loop RNN ReduceLogSum ReduceLogSumExp SVMClassifier Scan "
+    "SequenceMap "
     "SoftmaxCrossEntropyLoss TreeEnsembleClassifier ";
 constexpr std::string_view kSampling = " AffineGrid DeformConv GridSample Resize RoiAlign Upsample ";
 constexpr std::string_view kJumping =
