@@ -20,25 +20,43 @@ Value array_of(const Json* json) {
   return parse_npy(bytes);
 }
 
-Feeds first_iteration(const Json& json) {
-  // Results are [runner, iterations] pairs, and inputs just iterations.
-  const Json& first = json.contains("lst") ? json.at("lst").at(0).at(1).at(0) : json.is_array() ? json.at(0) : json;
-  const bool is_result = first.contains("polygraphy_class") && first.contains("outputs");
+Feeds values_of(const Json& iteration) {
+  const bool is_result = iteration.contains("polygraphy_class") && iteration.contains("outputs");
   Feeds values;
-  for (const auto& item : (is_result ? first.at("outputs") : first).items()) {
+  for (const auto& item : (is_result ? iteration.at("outputs") : iteration).items()) {
     values[item.key()] = in_context([&] { return text("'{}'", item.key()); }, [&] { return array_of(&item.value()); });
   }
   return values;
 }
 
+PolygraphyRunner runner_of(std::string name, const Json& iterations) {
+  PolygraphyRunner runner{std::move(name)};
+  if (!iterations.is_array()) runner.iterations.push_back(values_of(iterations));
+  for (size_t i = 0; iterations.is_array() && i < iterations.size(); ++i)
+    runner.iterations.push_back(values_of(iterations[i]));
+  require(!runner.iterations.empty(), "it has no iteration");
+  return runner;
+}
+
+// Results are [runner, iterations] pairs, and inputs just iterations.
+std::vector<PolygraphyRunner> runners_of(const Json& json) {
+  if (!json.contains("lst")) return {runner_of("", json)};
+  std::vector<PolygraphyRunner> runners;
+  for (const Json& pair : json.at("lst")) runners.push_back(runner_of(pair.at(0).get<std::string>(), pair.at(1)));
+  require(!runners.empty(), "it has no runner");
+  return runners;
+}
+
 }  // namespace
 
-Feeds load_polygraphy(const std::filesystem::path& path) {
+Feeds load_polygraphy(const std::filesystem::path& path) { return load_polygraphy_runners(path)[0].iterations[0]; }
+
+std::vector<PolygraphyRunner> load_polygraphy_runners(const std::filesystem::path& path) {
   const std::string content = read_file(path);
   return in_context([&] { return text("'{}' is not Polygraphy's JSON", path.string()); },
                     [&] {
                       if (const auto kind = mistaken_kind(content)) fail("the file is {}", *kind);
-                      return first_iteration(Json::parse(content));
+                      return runners_of(Json::parse(content));
                     });
 }
 

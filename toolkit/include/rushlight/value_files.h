@@ -31,7 +31,14 @@ class NpzReader {
   std::shared_ptr<const State> state_;
 };
 
-/// The first iteration in a file from Polygraphy's --save-inputs or --save-outputs.
+/// What one runner has in a file from Polygraphy's --save-outputs. A file of inputs is one runner without a name.
+struct PolygraphyRunner {
+  std::string name;
+  std::vector<Feeds> iterations;
+};
+/// There is at least one, and each has at least one iteration.
+std::vector<PolygraphyRunner> load_polygraphy_runners(const std::filesystem::path& path);
+/// The first iteration of the first of those.
 Feeds load_polygraphy(const std::filesystem::path& path);
 Feeds load_npz(const std::filesystem::path& path);
 void save_npz(const std::filesystem::path& path, const std::vector<Constant>& values);
