@@ -102,10 +102,14 @@ target_compile_definitions(rushlight_ops PRIVATE
 rushlight_add_objects(rushlight_toolkit toolkit
   LINK absl::strings nlohmann_json::nlohmann_json PkgConfig::libzip re2::re2 utf8proc::utf8proc)
 
-# The parity report's page is compiled in, as a string literal.
-file(READ toolkit/parity/report.html page)
-file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS toolkit/parity/report.html)
+# Compiles a file in, as a string literal.
+function(rushlight_embed source name)
+  file(READ ${source} content)
+  file(CONFIGURE OUTPUT generated/${name}.inc CONTENT "R\"embedded(@content@)embedded\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+endfunction()
+rushlight_embed(toolkit/parity/report.html report_page)
+rushlight_embed(python/rushlight/runtimes.py runtimes_script)
 
 add_library(rushlight SHARED)
 add_library(rushlight::rushlight ALIAS rushlight)
@@ -125,7 +129,8 @@ if(RUSHLIGHT_BUILD_CLI)
   find_package(indicators REQUIRED)
   rushlight_add_objects(rushlight_commands cli
     LINK CLI11::CLI11 spdlog::spdlog indicators::indicators nlohmann_json::nlohmann_json)
-  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_VERSION="${PROJECT_VERSION}")
+  set_source_files_properties(cli/compare.cpp cli/main.cpp PROPERTIES
+    COMPILE_DEFINITIONS RUSHLIGHT_VERSION="${PROJECT_VERSION}")
   add_executable(rushlight_cli)
   target_link_libraries(rushlight_cli PRIVATE rushlight_commands rushlight)
   set_target_properties(rushlight_cli PROPERTIES OUTPUT_NAME rushlight)

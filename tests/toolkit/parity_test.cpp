@@ -103,7 +103,7 @@ TEST_CASE("Nothing passes for lack of evidence", "[parity]") {
   Feeds values = network.values();
   CHECK(network.judge(Feeds{{"p", values["p"]}}).failures == Names{"output 'y' is missing"});
   CHECK(network.judge(Feeds{{"other", values["y"]}}).failures.back() == "there is nothing to compare");
-  CHECK(culprits_of(network.judge(Feeds{{"y", values["y"].tensor().to(at::kDouble)}})) == "dtype in y");
+  CHECK(culprits_of(network.judge(Feeds{{"y", values["y"].tensor().to(at::kInt)}})) == "dtype in y");
   values["x"] = network.x + 1;
   CHECK_THAT(network.judge(values).explain(), ContainsSubstring("made from another input 'x'"));
 
@@ -139,7 +139,7 @@ TEST_CASE("Near-ties, amplified rounding and random numbers are nobody's fault",
       model_of("g (float[1] x) => (y) <float big = {12345.678}> { s = Add (x, big)  y = Sub (s, big) }");
   const Report amplified = compare(cancelling, {{"x", floats("[0.0123]")}},
                                    Feeds{{"y", floats("[0.0123]").tensor() + 12345.678F - 12345.678F}});
-  CHECK((amplified.matches() && has_note(amplified, Cause::kAmplifiedRounding)));
+  CHECK((amplified.culprits.empty() && has_note(amplified, Cause::kAmplifiedRounding)));
 
   const Model random = model_of("g (float[2] x) => (y) { r = RandomUniformLike (x)  y = Neg (r) }");
   const Feeds x{{"x", floats("[0,0]")}};

@@ -7,7 +7,8 @@
 
 #include "rushlight/device.h"
 #include "rushlight/plan.h"
-#include "toolkit/parity/judge.h"
+#include "rushlight/value_files.h"
+#include "toolkit/parity/appeal.h"
 
 namespace rushlight::parity {
 namespace {
@@ -58,6 +59,26 @@ class ValueObserver final : public Observer {
   Take take_;
 };
 
+// The report on the worst runner, with what was wrong with the others.
+Report merge_runners(std::vector<std::pair<std::string, Report>> runners) {
+  Names verdicts;
+  for (auto& [name, report] : runners) {
+    verdicts.push_back(text("runner '{}': {}", name, name_of(report.verdict())));
+    for (Finding& culprit : report.culprits) culprit.runner = name;
+    for (std::string& failure : report.failures) failure = text("runner '{}': {}", name, failure);
+  }
+  std::ranges::stable_sort(runners, std::greater{}, [](const auto& runner) { return runner.second.verdict(); });
+  Report merged = std::move(runners[0].second);
+  for (Report& other : runners | std::views::values | std::views::drop(1)) {
+    std::ranges::move(other.culprits, std::back_inserter(merged.culprits));
+    std::ranges::move(other.failures, std::back_inserter(merged.failures));
+    merged.values_checked += other.values_checked;
+  }
+  merged.remarks.insert(merged.remarks.begin(),
+                        text("{}. The figures are those of '{}'", join(verdicts, "; "), runners[0].first));
+  return merged;
+}
+
 class Trial {
  public:
   // The model runs once as it is, so that what is wrong with it or its inputs is reported in the usual way.
@@ -72,6 +93,7 @@ class Trial {
     });
     Session(model, {.plan = PlanKind::kPlain, .registry = options.registry}).run(feeds_, {&observer, options.stop});
     for (const ValueInfo& output : model.graph.outputs) names.insert(output.name);
+    require(options.allow != Precision::kFloat64, "only a lower precision can be allowed");
     for (const auto* bounds : {&options.atol, &options.rtol}) {
       for (const auto& [name, bound] : *bounds) {
         require(names.contains(name), "a bound is given for '{}', but the model computes no such value", name);
@@ -80,7 +102,12 @@ class Trial {
     }
   }
 
-  Report operator()(const Dump& dump) const { return judge({std::make_shared<Dump>(dump)}); }
+  Report operator()(const Dump& dump) const {
+    if (dump.runners().empty()) return judge({std::make_shared<Dump>(dump)});
+    std::vector<std::pair<std::string, Report>> reports;
+    for (const Dump& runner : dump.runners()) reports.emplace_back(runner.runner(), (*this)(runner));
+    return merge_runners(std::move(reports));
+  }
 
   Report operator()(const Variant& variant) const {
     Feeds values = run_variant(variant);
@@ -92,10 +119,7 @@ class Trial {
     };
     const bool is_float16 =
         precision == Precision::kFloat16 || std::ranges::any_of(tensors_, is_half) || is_converted(variant);
-    std::optional<at::ScalarType> narrowest;
-    if (precision == Precision::kFloat64) narrowest = at::kDouble;
-    if (precision == Precision::kBFloat16) narrowest = at::kBFloat16;
-    if (is_float16 || precision == Precision::kTF32) narrowest = at::kHalf;
+    const std::optional<Format> narrowest = Format::of(is_float16 ? Precision::kFloat16 : precision);
     Report report = judge({std::make_shared<Dump>(std::move(values)), narrowest});
     if (is_float16) report.keep_float32 = nodes_to_keep(report);
     return report;
@@ -119,19 +143,26 @@ class Trial {
       }
     };
 
+    const auto leaves_outputs = [&](const std::optional<Feeds>& values) {
+      return values && std::ranges::all_of(outputs, [&](const auto& output) {
+               return distance_between(values->at(output.first), output.second).absolute == 0;
+             });
+    };
+
     std::optional<Feeds> all = try_exposing(inner);
-    const bool is_unchanged = all && std::ranges::all_of(outputs, [&](const auto& output) {
-                                return distance_between(all->at(output.first), output.second).absolute == 0;
-                              });
-    const std::optional<Report> exposed = all ? std::optional((*this)(Dump(std::move(*all)))) : std::nullopt;
-    if (exposed && (is_unchanged || !exposed->matches())) return *exposed;
+    const bool is_unchanged = leaves_outputs(all);
+    std::optional<Report> exposed = all ? std::optional((*this)(Dump(std::move(*all)))) : std::nullopt;
+    if (exposed && (is_unchanged || exposed->verdict() == Verdict::kMismatch)) return *exposed;
     Report report = (*this)(Dump(outputs));
-    if (report.culprits.empty() && exposed && report.matches()) {
-      Report both = *exposed;
-      both.remarks.emplace_back("exposing intermediate values changed the outputs; both runs are within their bounds");
-      return both;
-    }
-    if (!report.culprits.empty()) {
+    if (report.verdict() == Verdict::kInconclusive) {
+      // Only values whose exposure changes nothing can speak for these outputs.
+      std::optional<Feeds> most;
+      largest_allowed(inner, [&](const Names& names) {
+        std::optional<Feeds> values = try_exposing(names);
+        return leaves_outputs(values) && (most = std::move(values));
+      });
+      if (most) report = (*this)(Dump(std::move(*most)));
+    } else if (!report.culprits.empty()) {
       // The fault lies in something that exposing turns off. Expose all that leaves it there.
       largest_allowed(inner, [&](const Names& names) {
         std::optional<Feeds> values = try_exposing(names);
@@ -142,18 +173,28 @@ class Trial {
       });
       for (Finding& culprit : report.culprits) culprit.dump_next.clear();
     }
-    report.remarks.push_back(
-        exposed ? "the fault goes away when all values are exposed, so it is likely in a fusion of these nodes"
-                : "the runtime failed when all values were exposed: " + refusal);
+    if (!exposed) {
+      report.remarks.push_back("the runtime failed when all values were exposed: " + refusal);
+    } else if (report.verdict() == Verdict::kMismatch) {
+      report.remarks.emplace_back(
+          "the fault goes away when all values are exposed, so it is likely in a fusion of these nodes");
+    } else {
+      exposed->results = std::move(report.results);
+      exposed->remarks.emplace_back(
+          "exposing intermediate values changed the outputs; both runs are within their bounds");
+      return *exposed;
+    }
     return report;
   }
 
  private:
   Report judge(Evidence evidence) const {
-    const bool is_narrow = evidence.narrowest && *evidence.narrowest != at::kDouble;
-    const std::string held_in =
-        is_narrow ? text(", with floats held as {}", rushlight::name_of(*evidence.narrowest)) : "";
-    Report report = Judge(graph_, std::move(evidence), options_)(feeds_);
+    const std::optional<Format> allowed = Format::of(options_.allow);
+    if (allowed && (!evidence.narrowest || allowed->epsilon > evidence.narrowest->epsilon))
+      evidence.narrowest = allowed;
+    const bool is_narrow = evidence.narrowest && evidence.narrowest->epsilon > epsilon_of(at::kFloat);
+    const std::string held_in = is_narrow ? text(", with floats held as {}", evidence.narrowest->name) : "";
+    Report report = judge_with_appeals(graph_, feeds_, std::move(evidence), options_);
     const auto fixed = fixed_bound(options_, "");
     report.rule =
         fixed ? text("within {:g} + {:g}·|expected| of float64", fixed->first, fixed->second)
@@ -214,7 +255,11 @@ class Trial {
     require(results.size() == model.graph.outputs.size(), "the suspect gave {} outputs, but the model has {}",
             results.size(), model.graph.outputs.size());
     Feeds values;
-    for (size_t i = 0; i < results.size(); ++i) values[model.graph.outputs[i].name] = move_to(at::kCPU, results[i]);
+    for (size_t i = 0; i < results.size(); ++i) {
+      // OpenCV gives nothing for a value that it has fused away.
+      if (i < model_.graph.outputs.size() || !results[i].is_none())
+        values[model.graph.outputs[i].name] = move_to(at::kCPU, results[i]);
+    }
     return values;
   }
 
@@ -232,7 +277,7 @@ class Trial {
     std::set<std::string> guess;
     ValueObserver observer([&](const Node& node, const std::string& name, const Value& value, bool) {
       all.insert(node.id());
-      if (is_real(value) && loses_numbers(value.tensor().to(at::kHalf), value))
+      if (is_real(value) && first_lost_number(value.tensor().to(at::kHalf), value))
         out_of_range.insert(name.substr(0, name.find('@')));
       const auto is_out = [&](const std::string& other) { return out_of_range.contains(other); };
       if (std::ranges::any_of(node.inputs, is_out) || std::ranges::any_of(node.outputs, is_out))
@@ -291,6 +336,33 @@ Report compare(const Model& model, const Feeds& feeds, const Suspect& suspect, c
     return std::visit(Trial(model, feeds, options), suspect);
   } catch (const std::exception& error) {
     throw Error(cause_of(error));
+  }
+}
+
+Reproducer write_reproducer(const Finding& culprit, const std::filesystem::path& folder, const Suspect& suspect,
+                            const Options& options) {
+  culprit.save_reproducer(folder);
+  const auto* variant = std::get_if<Variant>(&suspect);
+  if (std::holds_alternative<Dump>(suspect) || (variant && variant->model))
+    return {folder, std::nullopt,
+            "the suspect cannot be run on another model, so it is not known whether the fault shows there"};
+  try {
+    const Model model = Model::load(folder / "model.onnx");
+    const Feeds feeds = load_input_folder(folder / "test_data_set_0",
+                                          Session(model, {.plan = PlanKind::kPlain, .registry = options.registry}));
+    // The case has few of the names that bounds or options may be given for.
+    Options own = options;
+    for (auto* bounds : {&own.atol, &own.rtol})
+      std::erase_if(*bounds, [&](const auto& bound) {
+        return !bound.first.empty() && bound.first != model.graph.outputs[0].name;
+      });
+    const bool shows = !compare(model, feeds, suspect, own).culprits.empty();
+    return {folder, shows,
+            shows ? "the suspect shows the fault on it too"
+                  : "the suspect does not show the fault on it, so the fault needs more of the model"};
+  } catch (const Error& error) {
+    require(!options.stop.stop_requested(), "{}", error.what());
+    return {folder, std::nullopt, text("the suspect could not be run on it: {}", error.what())};
   }
 }
 

@@ -13,7 +13,18 @@ Dump::Dump(Feeds values) {
 }
 
 Dump Dump::load(const fs::path& path, const Model& model) {
-  if (extension_of(path) == ".json") return load_polygraphy(path);
+  Dump dump({});
+  if (extension_of(path) == ".json") {
+    for (PolygraphyRunner& runner : load_polygraphy_runners(path)) {
+      require(runner.iterations.size() == 1, "'{}' has {} iterations, but there is one set of inputs to judge them by",
+              path.string(), runner.iterations.size());
+      dump.runners_.emplace_back(std::move(runner.iterations[0])).runner_ = runner.name;
+    }
+    return dump.runners_.size() == 1 ? dump.runners_[0] : dump;
+  }
+  const auto add = [&](const std::string& name, std::function<Value(const Type&)> reader) {
+    require(dump.readers_.emplace(name, std::move(reader)).second, "'{}' has two values for '{}'", path.string(), name);
+  };
   const std::vector<ValueInfo>& outputs = model.graph.outputs;
   const bool is_folder = fs::is_directory(path);
   std::map<std::string, std::string> by_position;
@@ -24,11 +35,10 @@ Dump Dump::load(const fs::path& path, const Model& model) {
     return !is_output && by_position.contains(name) ? by_position[name] : name;
   };
 
-  Dump dump({});
   if (!is_folder) {
     const NpzReader reader(path);
     for (size_t i = 0; i < reader.names().size(); ++i)
-      dump.readers_[named(reader.names()[i])] = [reader, i](const Type&) { return reader.read(i); };
+      add(named(reader.names()[i]), [reader, i](const Type&) { return reader.read(i); });
     return dump;
   }
   for (const auto& entry : fs::directory_iterator(path)) {
@@ -38,9 +48,9 @@ Dump Dump::load(const fs::path& path, const Model& model) {
     const std::string name = own_name.empty() ? named(file.stem().string()) : own_name;
     const auto output = std::ranges::find(outputs, name, &ValueInfo::name);
     const Type declared = output == outputs.end() ? Type{} : output->type;
-    dump.readers_[name] = [file, declared](const Type& like) {
+    add(name, [file, declared](const Type& like) {
       return load_proto_value(file, declared.kind == Type::Kind::kOptional ? declared : like).value;
-    };
+    });
   }
   return dump;
 }

@@ -4,32 +4,45 @@
 
 #include <algorithm>
 
+#include "toolkit/parity/draws.h"
+#include "toolkit/parity/ties.h"
+
 namespace rushlight::parity {
 namespace {
 
 // A difference from the referee is worth a note from this many roundings on.
 constexpr double kAmplifiedFrom = 1000;
+// Beyond this, how many times an error is its bound says nothing more.
+constexpr double kLargestShownExcess = 1e6;
 
-void name_neighbours(const Graph& graph, std::multimap<std::string, Finding*>& findings) {
-  std::unordered_map<std::string, const Node*> producers;
-  for (const Node& node : graph.nodes) {
-    for (const Graph* inner : node.subgraphs()) name_neighbours(*inner, findings);
-    for (const std::string& input : node.inputs) {
-      const auto producer = producers.find(input);
-      if (producer == producers.end()) continue;
-      for (auto [entry, end] = findings.equal_range(node.id()); entry != end; ++entry)
-        entry->second->producers.push_back(producer->second->id());
-      for (auto [entry, end] = findings.equal_range(producer->second->id()); entry != end; ++entry)
-        entry->second->consumers.push_back(node.id());
-    }
-    for (const std::string& output : node.outputs) {
-      if (!output.empty()) producers[output] = &node;
-    }
-  }
+// A dump may hold numbers in a wider type than the declared one, as a script in float64 does.
+bool is_wider(const Value& given, const Value& declared) {
+  const ElementType type = leaf_type(given);
+  const ElementType wanted = leaf_type(declared);
+  if (!is_real(type) || wanted == ElementType::kString) return false;
+  if (is_real(wanted)) return bit_width(dtype_of(type)) > bit_width(dtype_of(wanted));
+  return type == ElementType::kDouble && distance_between(converted_like(given, declared), given).absolute == 0;
 }
 
-bool is_real_type(ElementType type) {
-  return type != ElementType::kUndefined && type != ElementType::kString && rushlight::is_real(dtype_of(type));
+Finding finding_of(const Measurement& result) {
+  if (result.new_nans + result.new_infinities > 0) {
+    return {result.new_infinities > 0 ? Cause::kOverflow : Cause::kFirstNan,
+            {},
+            text("of {} elements, {} are NaN and {} infinite without cause", result.count, result.new_nans,
+                 result.new_infinities)};
+  }
+  if (result.wrong == 0) return {.detail = result.overall_fault};
+  const std::string by = result.excess < kLargestShownExcess ? text(", by up to {:.3g} times", result.excess) : "";
+  return {.detail = text("{} of {} elements are out of bounds{}", result.wrong, result.count, by)};
+}
+
+// From here on the run in float64 decides as `local` has, so that what it differs by later is rounding and not this.
+void adopt_decision(const Tracks& inputs, Track& track) {
+  if (distance_between(track.local, track.exact).absolute == 0) return;
+  for (const Track& input : inputs) {
+    if (is_real(input.local)) track.blur = std::max(track.blur, distance_between(input.local, input.exact).relative);
+  }
+  track.exact = track.local;
 }
 
 }  // namespace
@@ -48,11 +61,11 @@ Judge::Judge(const Graph& graph, Evidence evidence, const Options& options)
     : graph_(graph),
       evidence_(std::move(evidence)),
       options_(options),
-      referee_(options, evidence_.narrowest.value_or(at::kDouble)) {
+      referee_(options, evidence_.narrowest.value_or(Format(at::kDouble))) {
   find_inner_values();
 }
 
-Report Judge::operator()(const Feeds& feeds) && {
+Hearing Judge::operator()(const Feeds& feeds) && {
   const Dump& dump = *evidence_.dump;
   std::unordered_set<std::string> computed;
   for (const Node& node : graph_.nodes) computed.insert(node.outputs.begin(), node.outputs.end());
@@ -75,10 +88,10 @@ Report Judge::operator()(const Feeds& feeds) && {
       const Node copy{.op_type = "Identity", .inputs = {name}, .outputs = {name}, .opset = 21};
       outputs[i] = settle(copy, {outputs[i]}, name, "", referee_.outcome_of(outputs[i]));
     }
-    check_output(name, outputs[i]);
+    report_.results.push_back(check_output(name, outputs[i]));
   }
   conclude();
-  return std::move(report_);
+  return {std::move(report_), std::move(measurements_), std::move(open_choices_), has_hidden_flips_};
 }
 
 Track Judge::known(const std::string& name, Track track, bool is_weight) {
@@ -131,42 +144,32 @@ Track Judge::settle(const Node& node, const Tracks& inputs, const std::string& n
   std::vector<size_t> origins;
   for (const Track& input : inputs) origins.push_back(input.origin);
   track.origin = lineage_.add_computed(name, node, std::move(origins));
+  if (depth_ == 0 && std::ranges::count(report_.outputs, name) > 0) output_origins_[name] = track.origin;
   Check check{name + suffix, node.id(), node.op_type, describe(track.local)};
   if (outcome.expectation.arithmetic.is_random)
-    add_finding(report_.notes, {Cause::kRandom, check, "runtimes draw different numbers, so it is not judged"},
+    add_finding(report_.notes, node,
+                {Cause::kRandom, check, "runtimes draw different numbers, so only their distribution can be judged"},
                 track.origin);
   if (!evidence_.dump->contains(check.value) || (depth_ > 0 && ambiguous_.contains(name))) {
-    follow_differences(inputs, check, outcome.expectation, false, track);
+    follow_hidden(node, check.value, outcome);
+    follow_differences(node, inputs, check, false, outcome);
     return std::move(track);
   }
 
   used_.insert(check.value);
   const Type like = track.local.is_none() ? Type{} : Type::of(track.local);
-  const Value given = evidence_.dump->read(check.value, like);
-  const bool is_judged = !track.is_unknown || (outcome.expectation.arithmetic.is_random && node.subgraphs().empty() &&
-                                               describe(given) != check.type);
-  if (is_judged) {
-    outcome.expectation.fixed = fixed_bound(options_, name);
-    const auto output = static_cast<size_t>(std::ranges::find(node.outputs, name) - node.outputs.begin());
-    if (std::optional<Finding> finding = examine(node, inputs, output, given, outcome, check)) {
-      finding->check = check;
-      if (track.follows_a_fault) later_culprits_.insert(check.value);
-      track.follows_a_fault |= check.excess > kMargin;
-      track.is_explained = true;
-      add_finding(finding->cause == Cause::kNearTie ? report_.notes : report_.culprits, std::move(*finding),
-                  track.origin);
-    }
-    record(check, name);
-  } else {
-    ++unjudged_;
-  }
+  Value given = evidence_.dump->read(check.value, like);
+  judge(node, inputs, name, given, outcome, check);
   // From here on, the suspect is held only to what follows from its own value.
   const Value declared = std::exchange(track.local, converted_like(given, track.local));
+  const bool was_checked = !track.is_unknown;
+  if (!was_checked) track.exact = track.local;
   track.samples.clear();
-  track.is_unknown = track.is_fragile = false;
-  follow_differences(inputs, check, outcome.expectation, is_judged, track);
-  const ElementType type = leaf_type(declared);
-  const Value typed = declared.is_tensor() ? Value(at::empty({}, dtype_of(type))) : Value{};
+  track.is_unknown = track.is_fragile = track.holds_labels = false;
+  track.open_choices = 0;
+  track.is_given = is_real(track.local);
+  follow_differences(node, inputs, check, was_checked, outcome);
+  const Value typed = declared.is_tensor() ? Value(at::empty({}, declared.tensor().scalar_type())) : Value{};
   track.origin = lineage_.add_known(
       name,
       [dump = evidence_.dump, key = check.value, like, typed] { return converted_like(dump->read(key, like), typed); },
@@ -174,45 +177,99 @@ Track Judge::settle(const Node& node, const Tracks& inputs, const std::string& n
   return std::move(track);
 }
 
-std::optional<Finding> Judge::examine(const Node& node, const Tracks& inputs, size_t output, const Value& given,
-                                      const Outcome& outcome, Check& check) {
-  const auto& [track, expectation] = outcome;
+void Judge::follow_hidden(const Node& node, const std::string& key, Outcome& outcome) {
+  Track& track = outcome.track;
+  std::vector<Choice> choices;
+  for (Alternative& alternative : outcome.alternatives) {
+    const Choice& choice = choices.emplace_back(key, std::move(alternative));
+    if (!evidence_.choices.contains(choice)) continue;
+    track.local = with_alternative(track.local, choice.second);
+    add_finding(report_.notes, node,
+                {Cause::kNearTie,
+                 {key, node.id(), node.op_type, describe(track.local)},
+                 "the later values show that it fell on the other side of a near-tie"},
+                track.origin);
+  }
+  const bool has_flips = outcome.is_stepped && !outcome.expectation.ties.empty() && !track.samples.empty();
+  has_hidden_flips_ |= has_flips;
+  if (has_flips && !evidence_.may_flip) track.samples.clear();
+  if (!choices.empty() || has_flips || outcome.expectation.arithmetic.is_random)
+    lineage_.mark_uncertain(track.origin, std::move(choices));
+}
+
+void Judge::judge(const Node& node, const Tracks& inputs, const std::string& name, Value& given, Outcome& outcome,
+                  Check& check) {
+  Track& track = outcome.track;
+  const bool is_drawn = outcome.expectation.arithmetic.is_random && node.subgraphs().empty() &&
+                        !track.local.is_none() && std::ranges::none_of(inputs, &Track::is_unknown);
+  if (track.is_unknown && !is_drawn) {
+    ++unjudged_;
+    track.blur = HUGE_VAL;  // Any error may have passed here.
+    return;
+  }
+  outcome.expectation.fixed = fixed_bound(options_, name);
+  const auto output = static_cast<size_t>(std::ranges::find(node.outputs, name) - node.outputs.begin());
+  std::optional<Finding> finding = check_form(given, track, check);
+  if (!finding && !is_drawn) finding = examine(node, inputs, output, given, outcome, check);
+  if (const auto objection =
+          !finding && is_drawn ? find_implausibility(node, inputs, output, given.tensor()) : std::nullopt) {
+    finding = {.detail = *objection};
+    check.excess = HUGE_VAL;
+  }
+  if (finding) {
+    const bool is_fault = finding->cause != Cause::kNearTie;
+    finding->check = check;
+    if (is_fault && track.follows_a_fault) later_culprits_.insert(check.value);
+    track.follows_a_fault |= check.excess > kMargin;
+    track.is_explained |= is_fault;
+    if (!is_fault && !measurements_.contains(check.value)) track.blur = HUGE_VAL;  // It has another shape.
+    if (is_fault)
+      std::ranges::copy(lineage_.choices_above(track.origin), std::inserter(open_choices_, open_choices_.end()));
+    add_finding(is_fault ? report_.culprits : report_.notes, node, std::move(*finding), track.origin);
+  }
+  if (!is_drawn || finding) record(check, name);
+  if (is_drawn && !finding) ++report_.values_checked;
+}
+
+// Brings integers that a dump holds as doubles into their own type.
+std::optional<Finding> Judge::check_form(Value& given, const Track& track, Check& check) const {
   const ElementType type = leaf_type(given);
   const ElementType declared = leaf_type(track.local);
   const bool fits = layout_of(given) == layout_of(track.local);
-  if (!fits || (type != declared && !(evidence_.narrowest && is_real_type(type) && is_real_type(declared)))) {
-    const std::string detail = text("it is {}, expected {}", describe(given), check.type);
-    if (!fits && track.is_fragile) return Finding{Cause::kNearTie, {}, detail + ", which a near-tie can explain"};
-    check.local = check.total = {HUGE_VAL, HUGE_VAL, HUGE_VAL, 0};
-    check.excess = HUGE_VAL;
-    return Finding{fits ? Cause::kDtype : Cause::kShape, {}, detail};
+  if (fits && (type == declared || (evidence_.narrowest && is_real(type) && is_real(declared)) ||
+               is_wider(given, track.local))) {
+    if (!is_real(declared)) given = converted_like(given, track.local);
+    return std::nullopt;
   }
-  const Measurement result = measure(given, expectation);
+  const std::string detail = text("it is {}, expected {}", describe(given), check.type);
+  if (!fits && track.is_fragile) return Finding{Cause::kNearTie, {}, detail + ", which a near-tie can explain"};
+  check.local = check.total = {HUGE_VAL, HUGE_VAL, HUGE_VAL, 0};
+  check.excess = HUGE_VAL;
+  return Finding{fits ? Cause::kDtype : Cause::kShape, {}, detail};
+}
+
+std::optional<Finding> Judge::examine(const Node& node, const Tracks& inputs, size_t output, const Value& given,
+                                      const Outcome& outcome, Check& check) {
+  const Expectation& expectation = outcome.expectation;
+  const Track& track = outcome.track;
+  check.total = distance_between(given, track.exact, expectation.held_in);
+  check.inherited = distance_between(expectation.reference, track.exact).relative;
+  Measurement& result = measurements_[check.value] = measure(given, expectation);
+  // The declared types overflow above it, but the suspect has kept those values in wider ones.
+  if (!result.passes() && track.spoiled_by && check.total.relative < kSpoiledFrom)
+    result = {.distance = check.total, .resolution = kSpoiledFrom};
   check.local = result.distance;
   check.excess = result.excess;
   check.worst_element = result.worst_element;
-  check.total = distance_between(given, track.exact, expectation.held_in);
-  check.inherited = distance_between(expectation.reference, track.exact).relative;
-  if (result.wrong == 0) {
-    const bool is_output = depth_ == 0 && std::ranges::count(report_.outputs, check.value) > 0;
-    if (is_output && result.looseness > std::max(kSpoiledFrom, 8 * kMargin * epsilon_of(expectation.held_in))) {
-      report_.remarks.push_back(
-          text("rounding alone could move '{}' by {:.0f}% of its size, so a smaller fault would pass; more values "
-               "would tell",
-               check.value, 100 * result.looseness));
-    }
+  if (result.passes()) {
     if (result.ties == 0) return std::nullopt;
     return Finding{
         Cause::kNearTie, {}, text("{} of {} elements fell on the other side of a near-tie", result.ties, result.count)};
   }
-  Finding finding{.detail = text("{} of {} elements are out of bounds, by up to {:.3g} times", result.wrong,
-                                 result.count, result.excess),
-                  .histogram = result.histogram};
-  if (result.new_nans + result.new_infinities > 0) {
-    finding.cause = result.new_infinities > 0 ? Cause::kOverflow : Cause::kFirstNan;
-    finding.detail = text("of {} elements, {} are NaN and {} infinite without cause", result.count, result.new_nans,
-                          result.new_infinities);
-  } else if (looks_rounded(node, inputs, output, given, outcome, result.distance.relative)) {
+  Finding finding = finding_of(result);
+  finding.histogram = result.histogram;
+  if (finding.cause == Cause::kWrongResult &&
+      looks_rounded(node, inputs, output, given, outcome, result.distance.relative)) {
     finding.cause = Cause::kLowerPrecision;
     finding.detail += ", as 16-bit floats would make them";
   }
@@ -225,7 +282,7 @@ bool Judge::looks_rounded(const Node& node, const Tracks& inputs, size_t output,
   const Expectation& expectation = outcome.expectation;
   if (!is_real(given)) return false;
   return std::ranges::any_of(std::array{at::kHalf, at::kBFloat16}, [&](at::ScalarType narrow) {
-    if (epsilon_of(narrow) <= epsilon_of(expectation.held_in)) return false;
+    if (epsilon_of(narrow) <= expectation.held_in.epsilon) return false;
     const auto fits = [&](const Value& value) {
       return distance_between(value, value.tensor().to(narrow)).absolute == 0;
     };
@@ -236,35 +293,49 @@ bool Judge::looks_rounded(const Node& node, const Tracks& inputs, size_t output,
 }
 
 // Notes where a value first parts from the model in float64 though no node is at fault.
-void Judge::follow_differences(const Tracks& inputs, const Check& check, const Expectation& expectation,
-                               bool was_checked, Track& track) {
-  const bool has_lost = loses_numbers(track.local, track.exact);
-  if (track.spoiled_by && !has_lost && distance_between(track.local, track.exact).relative < kSpoiledFrom)
+void Judge::follow_differences(const Node& node, const Tracks& inputs, const Check& check, bool was_checked,
+                               Outcome& outcome) {
+  Track& track = outcome.track;
+  const Expectation& expectation = outcome.expectation;
+  const std::optional<int64_t> lost = first_lost_number(track.local, track.exact);
+  if (track.spoiled_by && !lost && distance_between(track.local, track.exact).relative < kSpoiledFrom)
     track.spoiled_by.reset();
-  if (track.spoiled_by || track.is_explained || track.exact.is_none()) return;
-  if (has_lost) {
-    const bool is_nan = has_nan(track.local) && !has_nan(track.exact);
-    const size_t position = report_.notes.size();
-    add_finding(report_.notes,
-                {is_nan ? Cause::kFirstNan : Cause::kOverflow, check,
-                 is_nan ? "rounding above it gives NaN here, where float64 gives a number"
-                        : text("it leaves the range of {}", rushlight::name_of(expectation.held_in))},
-                track.origin);
-    if (report_.notes.size() > position) track.spoiled_by = position;
+  if (track.spoiled_by || track.is_unknown || track.exact.is_none() || !report_.culprits.empty()) return;
+  if (lost) {
+    note_lost_number(node, check, *lost, outcome);
     return;
   }
-  const bool is_real_value = is_real_type(leaf_type(track.local));
-  const double worth_a_note =
-      is_real_value ? std::min(kAmplifiedFrom * epsilon_of(expectation.held_in), 2 * kSpoiledFrom) : 0;
-  const bool is_saturated = is_real(track.exact) && check.total.absolute > largest_of(expectation.held_in);
-  if (!was_checked || check.total.relative <= worth_a_note || is_saturated || inputs.empty()) return;
+  if (!is_real(leaf_type(track.local)) || (outcome.is_stepped && expectation.arithmetic.jumps)) {
+    if (was_checked && check.total.absolute > 0 && !inputs.empty()) {
+      add_finding(report_.notes, node,
+                  {Cause::kNearTie, check, "rounding above it decides otherwise than float64 does"}, track.origin);
+      if (measurements_.contains(check.value)) track.blur = std::max(track.blur, measurements_[check.value].resolution);
+    }
+    if (outcome.is_stepped) adopt_decision(inputs, track);
+    return;
+  }
+  const double worth_a_note = std::min(kAmplifiedFrom * expectation.held_in.epsilon, 2 * kSpoiledFrom);
+  const bool is_saturated = check.total.absolute > expectation.held_in.largest;
+  if (!was_checked || track.is_explained || check.total.relative <= worth_a_note || is_saturated || inputs.empty())
+    return;
   track.is_explained = true;
-  const bool is_tie = !is_real_value || expectation.arithmetic.jumps;
-  add_finding(report_.notes,
-              {is_tie ? Cause::kNearTie : Cause::kAmplifiedRounding, check,
-               is_tie ? "rounding above it decides otherwise than float64 does"
-                      : text("honest rounding has grown to a relative error of {:.2g}", check.total.relative)},
+  add_finding(report_.notes, node,
+              {Cause::kAmplifiedRounding, check,
+               text("honest rounding has grown to a relative error of {:.2g}", check.total.relative)},
               track.origin);
+}
+
+void Judge::note_lost_number(const Node& node, Check check, int64_t place, Outcome& outcome) {
+  Track& track = outcome.track;
+  const bool is_nan = numbers_of(track.local)[place].isnan().item<bool>();
+  check.worst_element = describe_element(track.local, track.exact, place);
+  const size_t position = report_.notes.size();
+  add_finding(report_.notes, node,
+              {is_nan ? Cause::kFirstNan : Cause::kOverflow, std::move(check),
+               is_nan ? "rounding above it gives NaN here, where float64 gives a number"
+                      : text("it leaves the range of {}", outcome.expectation.held_in.name)},
+              track.origin);
+  if (report_.notes.size() > position) track.spoiled_by = position;
 }
 
 void Judge::record(const Check& check, const std::string& name) {
@@ -275,54 +346,12 @@ void Judge::record(const Check& check, const std::string& name) {
 }
 
 // A node is reported once for each cause, however many outputs and iterations it has.
-void Judge::add_finding(std::vector<Finding>& list, Finding finding, size_t origin) {
+void Judge::add_finding(std::vector<Finding>& list, const Node& node, Finding finding, size_t origin) {
   if (!reported_.emplace(finding.check.node, finding.cause).second) return;
+  finding.opset = node.opset;
+  for (const auto& [key, attribute] : node.attributes) finding.attributes.push_back(key + "=" + describe(attribute));
   lineage_.describe(origin, finding, finding.cause < Cause::kAmplifiedRounding ? options_.registry : nullptr);
   list.push_back(std::move(finding));
-}
-
-void Judge::check_output(const std::string& name, const Track& track) {
-  if (!evidence_.dump->contains(name)) {
-    report_.failures.push_back(text("output '{}' is missing", name));
-    return;
-  }
-  if (track.spoiled_by) harmful_notes_.insert(*track.spoiled_by);
-  // A fixed bound also holds for the error that has added up.
-  const auto fixed = fixed_bound(options_, name);
-  if (!fixed || !report_.culprits.empty() || !rows_.contains(name) || layout_of(track.local) != layout_of(track.exact))
-    return;
-  const bool is_random =
-      std::ranges::any_of(report_.notes, [](const Finding& note) { return note.cause == Cause::kRandom; });
-  if (const Measurement total = measure(track.local, {.reference = track.exact, .fixed = fixed});
-      total.wrong > 0 && !is_random)
-    report_.failures.push_back(
-        text("output '{}' is out of its fixed bound, though no node alone is: {}", name, total.worst_element));
-}
-
-void Judge::conclude() {
-  for (const size_t position : harmful_notes_ | std::views::reverse) {
-    Finding& finding = report_.culprits.emplace_back(std::move(report_.notes[position]));
-    finding.detail += ", and the outputs suffer from it";
-    finding.check.excess = HUGE_VAL;
-    std::rotate(report_.culprits.begin(), report_.culprits.end() - 1, report_.culprits.end());
-    report_.notes.erase(report_.notes.begin() + static_cast<ptrdiff_t>(position));
-  }
-  std::ranges::stable_sort(report_.culprits, std::greater{}, [&](const Finding& culprit) {
-    return std::pair(!later_culprits_.contains(culprit.check.value), culprit.check.excess);
-  });
-  std::multimap<std::string, Finding*> by_node;
-  for (Finding& culprit : report_.culprits) by_node.emplace(culprit.check.node, &culprit);
-  name_neighbours(graph_, by_node);
-
-  if (report_.values_checked == 0) report_.failures.emplace_back("there is nothing to compare");
-  if (unjudged_ > 0)
-    report_.remarks.push_back(text(
-        "{} values were not judged: they are unspecified, or follow from random numbers or a wrong shape", unjudged_));
-  Names unused = evidence_.dump->names();
-  std::erase_if(unused, [&](const std::string& name) { return used_.contains(name); });
-  if (!unused.empty())
-    report_.remarks.push_back(
-        text("{} values match no node that ran and were ignored, such as '{}'", unused.size(), unused[0]));
 }
 
 }  // namespace rushlight::parity

@@ -9,11 +9,23 @@
 
 namespace rushlight::parity {
 
-/// A dump, and what is known about how it was made.
+/// A dump, and what is known or supposed about how it was made.
 struct Evidence {
   std::shared_ptr<const Dump> dump;
-  /// The type that it may hold floats in. If that was asked for, its real values may be of any real type.
-  std::optional<at::ScalarType> narrowest;
+  /// How it may hold floats. If that is given, its real values may be of any real type.
+  std::optional<Format> narrowest;
+  /// The near-ties that it decided otherwise than the declared types do, in values that it does not show.
+  std::set<Choice> choices;
+  /// Whether it may differ in the near-ties that are too many to choose among, such as those of quantization.
+  bool may_flip = true;
+};
+
+/// What one walk through the graph has found.
+struct Hearing {
+  Report report;
+  std::map<std::string, Measurement> measurements;  ///< By the name of the value.
+  std::set<Choice> open_choices;                    ///< Those that could change a culprit.
+  bool has_hidden_flips = false;
 };
 
 /// Outputs are spoiled if they are further than this from the referee's, in the L2 norm.
@@ -26,7 +38,7 @@ class Judge {
  public:
   /// `graph` is from `plain_graph`.
   Judge(const Graph& graph, Evidence evidence, const Options& options);
-  Report operator()(const Feeds& feeds) &&;
+  Hearing operator()(const Feeds& feeds) &&;
 
  private:
   Track known(const std::string& name, Track track, bool is_weight);
@@ -35,15 +47,23 @@ class Judge {
   /// Judges the output `name` of a node, and gives it as later nodes are to see it.
   Track settle(const Node& node, const Tracks& inputs, const std::string& name, const std::string& suffix,
                Outcome outcome);
+  void follow_hidden(const Node& node, const std::string& key, Outcome& outcome);
+  void judge(const Node& node, const Tracks& inputs, const std::string& name, Value& given, Outcome& outcome,
+             Check& check);
+  std::optional<Finding> check_form(Value& given, const Track& track, Check& check) const;
   std::optional<Finding> examine(const Node& node, const Tracks& inputs, size_t output, const Value& given,
                                  const Outcome& outcome, Check& check);
   bool looks_rounded(const Node& node, const Tracks& inputs, size_t output, const Value& given, const Outcome& outcome,
                      double error);
-  void follow_differences(const Tracks& inputs, const Check& check, const Expectation& expectation, bool was_checked,
-                          Track& track);
+  void follow_differences(const Node& node, const Tracks& inputs, const Check& check, bool was_checked,
+                          Outcome& outcome);
+  void note_lost_number(const Node& node, Check check, int64_t place, Outcome& outcome);
   void record(const Check& check, const std::string& name);
-  void add_finding(std::vector<Finding>& list, Finding finding, size_t origin);
-  void check_output(const std::string& name, const Track& track);
+  void add_finding(std::vector<Finding>& list, const Node& node, Finding finding, size_t origin);
+
+  // In conclusion.cpp.
+  OutputResult check_output(const std::string& name, Track track);
+  void resolve(OutputResult& result, const Track& track) const;
   void conclude();
 
   // In subgraphs.cpp: If, Loop and Scan are followed node by node where the dump has values from inside them.
@@ -60,6 +80,10 @@ class Judge {
   Referee referee_;
   Lineage lineage_;
   Report report_;
+  std::map<std::string, Measurement> measurements_;
+  std::set<Choice> open_choices_;
+  std::map<std::string, size_t>
+      output_origins_;  // As they were computed, before the suspect's values took their place.
   std::unordered_set<const Node*> entered_;
   std::unordered_set<std::string> ambiguous_;  // Names that several subgraphs define.
   size_t depth_ = 0;
@@ -68,6 +92,7 @@ class Judge {
   std::set<std::pair<std::string, Cause>> reported_;
   std::set<std::string> later_culprits_;  // Values that are wrong below another that clearly is.
   std::set<size_t> harmful_notes_;
+  bool has_hidden_flips_ = false;
   int64_t unjudged_ = 0;
 };
 

@@ -6,7 +6,6 @@
 #include "rushlight/files.h"
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
-#include "toolkit/parity/measure.h"
 
 namespace rushlight::parity {
 namespace {
@@ -89,16 +88,44 @@ std::vector<size_t> Lineage::ancestors(size_t value) const {
   return {found.begin(), found.end()};
 }
 
+void Lineage::mark_uncertain(size_t value, std::vector<Choice> choices) {
+  origins_[value].is_uncertain = true;
+  origins_[value].choices = std::move(choices);
+}
+
+Names Lineage::worth_dumping(size_t value) const {
+  Names between;
+  Names uncertain;
+  for (const size_t number : ancestors(value)) {
+    const Origin& origin = origins_[number];
+    if (!origin.node || number == value) continue;
+    if (origin.is_uncertain) uncertain.push_back(origin.name);
+    if (!origin.is_uncertain && !origin.is_weight) between.push_back(origin.name);
+  }
+  Names chosen;
+  for (const Names* names : {&uncertain, &between}) {
+    const size_t count = std::min(names->size(), kSuggestedValues - chosen.size());
+    for (size_t i = 1; i <= count; ++i) chosen.push_back((*names)[i * (names->size() + 1) / (count + 1) - 1]);
+  }
+  return chosen;
+}
+
+std::vector<Choice> Lineage::choices_above(size_t value) const {
+  std::vector<Choice> choices;
+  for (const size_t number : ancestors(value)) {
+    if (number != value) std::ranges::copy(origins_[number].choices, std::back_inserter(choices));
+  }
+  return choices;
+}
+
 void Lineage::describe(size_t value, Finding& finding, const Registry* reproduce_with) const {
   Excerpt excerpt{.output = origins_[value].name, .registry = reproduce_with};
   std::set<const Node*> seen;
   std::set<std::string> computed;
-  Names between;
   const std::vector<size_t> numbers = ancestors(value);
   for (const size_t number : numbers) {
     const Origin& origin = origins_[number];
     if (!origin.node) continue;
-    if (number != value && !origin.is_weight) between.push_back(origin.name);
     if (!seen.insert(origin.node).second) continue;
     if (number == value || !origin.is_weight) finding.region.push_back(origin.node->id());
     computed.insert(origin.node->outputs.begin(), origin.node->outputs.end());
@@ -109,8 +136,7 @@ void Lineage::describe(size_t value, Finding& finding, const Registry* reproduce
     if (!origin.node && !origin.name.empty() && computed.insert(origin.name).second)
       excerpt.sources.push_back({origin.name, origin.read, origin.is_weight});
   }
-  const size_t count = std::min(between.size(), kSuggestedValues);
-  for (size_t i = 1; i <= count; ++i) finding.dump_next.push_back(between[i * (between.size() + 1) / (count + 1) - 1]);
+  finding.dump_next = worth_dumping(value);
   if (reproduce_with)
     finding.save_reproducer = [excerpt = std::move(excerpt)](const fs::path& folder) { excerpt.save(folder); };
 }

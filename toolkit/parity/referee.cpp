@@ -6,14 +6,16 @@
 
 #include "rushlight/memory.h"
 #include "rushlight/plan.h"
+#include "toolkit/parity/ties.h"
 
 namespace rushlight::parity {
 namespace {
 
 using Kind = Arithmetic::Kind;
 
-// With this many flips among the samples, they show what near-ties do by themselves.
-constexpr int64_t kEnoughFlips = 8;
+// Rounding moves a number by up to half a step, and a step is on average 0.74 of epsilon times the number. A jitter
+// within the number's own type needs the whole of epsilon, or it would be rounded away.
+constexpr double kRoundingAsJitter = 0.37;
 
 bool is_same_tensor(const Value& a, const Value& b) {
   return a.is_tensor() && b.is_tensor() && a.tensor().is_same(b.tensor());
@@ -32,40 +34,49 @@ Values column(const std::vector<Values>& runs, size_t output) {
   return values;
 }
 
-int64_t flips(const Value& sample, const Value& local) {
-  if (layout_of(sample) != layout_of(local)) return INT32_MAX;
-  if (!sample.is_tensor() || sample.tensor().is_complex()) return distance_between(sample, local).absolute > 0 ? 1 : 0;
-  return (convert(sample.tensor(), at::kDouble) - convert(local.tensor(), at::kDouble))
-      .nan_to_num()
-      .count_nonzero()
-      .item<int64_t>();
-}
-
-// A flip is rare but large. The samples must show what one does downstream even if they met none.
-void show_flips(Track& track, Values ties) {
-  const auto flips_in = [&](const Value& sample) { return flips(sample, track.local); };
-  if (ties.empty() || flips_in(track.samples[0]) >= kEnoughFlips) return;
-  std::ranges::stable_sort(ties, std::greater{}, flips_in);
-  for (size_t i = 0; i < kSamples; ++i) track.samples[i] = ties[std::min(i, ties.size() - 1)];
-}
+bool is_cast(const Node& node) { return node.is("Cast") || node.is("CastLike"); }
 
 // Whether an output moves in steps as the node's real inputs move smoothly.
 bool is_stepped(const Node& node, const Arithmetic& arithmetic, const Tracks& inputs, const Value& output) {
   if (output.element_type() == ElementType::kUndefined || node.is("Shape") || node.is("Size")) return false;
   if (!is_real(output) || arithmetic.jumps) return true;
-  return (node.is("Cast") || node.is("CastLike")) && is_real(inputs[0].local) &&
+  return is_cast(node) && is_real(inputs[0].local) &&
          epsilon_of(output.tensor().scalar_type()) > epsilon_of(inputs[0].local.tensor().scalar_type());
+}
+
+// A runtime may dequantize as x * scale - zero_point * scale, whose terms are larger than the result.
+double hidden_terms(const Node& node, const Tracks& inputs) {
+  if (node.op_type != "DequantizeLinear" || !node.has_input(2)) return 0;
+  return size_of(span_of(numbers_of(inputs[1].local)), at::kFloat) *
+         size_of(span_of(numbers_of(inputs[2].local)), at::kFloat);
+}
+
+// A Cast rounds in the run in float64 too. But what it cannot hold is kept there, so that the overflow is seen as one.
+Value without_overflow(const Value& result, const Value& input) {
+  if (!is_real(result) || !is_real(input) || !first_lost_number(result, input)) return result;
+  return at::where(result.tensor().isinf(), input.tensor().to(at::kDouble), result.tensor());
+}
+
+// Drops the samples of integers and strings that no near-tie has changed.
+void tidy_samples(Track& track) {
+  const std::string layout = layout_of(track.local);
+  track.is_fragile |=
+      std::ranges::any_of(track.samples, [&](const Value& sample) { return layout_of(sample) != layout; });
+  const auto is_unchanged = [&](const Value& sample) { return distance_between(sample, track.local).absolute == 0; };
+  if (!is_real(track.local) && std::ranges::all_of(track.samples, is_unchanged)) track.samples.clear();
 }
 
 }  // namespace
 
-Referee::Referee(const Options& options, at::ScalarType narrowest) : options_(options), narrowest_(narrowest) {}
+Referee::Referee(const Options& options, const Format& narrowest) : options_(options), narrowest_(narrowest) {}
 
-at::ScalarType Referee::held_in(const Value& value) const {
+Format Referee::held_in(const Value& value, const Arithmetic& arithmetic) const {
   const ElementType type = leaf_type(value);
   if (type == ElementType::kUndefined || type == ElementType::kString) return at::kFloat;
-  const at::ScalarType declared = dtype_of(type);
-  return declared == at::kFloat && epsilon_of(narrowest_) > epsilon_of(declared) ? narrowest_ : declared;
+  const Format declared(dtype_of(type));
+  const bool may_narrow = (type == ElementType::kFloat || type == ElementType::kFloat16) &&
+                          (arithmetic.multiplies || !narrowest_.is_only_for_products);
+  return may_narrow && narrowest_.epsilon > declared.epsilon ? narrowest_ : declared;
 }
 
 const Kernel& Referee::kernel(const Node& node, Mode mode) {
@@ -90,61 +101,50 @@ Values Referee::run(const Node& node, Mode mode, Values inputs) {
   }
 }
 
-Values Referee::jittered(const Node& node, const Tracks& inputs, const Arithmetic& arithmetic, size_t sample) {
+Values Referee::draw_sample(const Node& node, const Tracks& inputs, const Arithmetic& arithmetic, size_t sample) {
   const Positions host_inputs = kernel(node, Mode::kDeclared).host_inputs();
   // Loops count and compare with floats, too.
   const bool spares = arithmetic.kind == Kind::kBasic || !node.subgraphs().empty();
   ++seed_;
   Values values;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Value& value = inputs[i].sample(sample);
-    const bool moves = is_real(value) && arithmetic.kind != Kind::kExact && !host_inputs.has(i);
-    values.push_back(moves ? jitter(value.tensor(), arithmetic.unit(held_in(value)), seed_, spares) : value);
+    const Value& value = values.emplace_back(inputs[i].sample(sample));
+    if (!is_real(value) || arithmetic.kind == Kind::kExact || host_inputs.has(i)) continue;
+    const Tensor& x = value.tensor();
+    const Format format = held_in(value, arithmetic);
+    double amount = arithmetic.unit(format);
+    if (format.epsilon > epsilon_of(x.scalar_type())) {
+      // A runtime that is as good as a short type can be leaves biases and the statistics of channels in float.
+      const bool is_parameter = i > 0 && x.dim() == 1 && x.numel() > 1 && inputs[i].samples.empty();
+      amount = is_parameter ? arithmetic.unit(x.scalar_type()) : kRoundingAsJitter * amount;
+    }
+    values[i] = jitter(x, amount, seed_, spares || (arithmetic.counts && format.epsilon <= epsilon_of(at::kFloat)));
+    if (i == 0 && arithmetic.quantizes_its_input)
+      values[i] = nudge(values[i].tensor(), size_of(span_of(numbers_of(x)), format) / UINT8_MAX, seed_ + 1);
   }
-  return values;
+  Values outputs = run(node, Mode::kDeclared, std::move(values));
+  if (arithmetic.is_approximated && !outputs.empty() && is_real(outputs[0])) {
+    // The margin makes the whole allowance of this.
+    const Tensor& y = outputs[0].tensor();
+    const double amount = 2 * approximation_in(y.scalar_type()) / kMargin;
+    outputs[0] = arithmetic.kind == Kind::kActivation ? nudge(y, amount, seed_) : jitter(y, amount, seed_, true);
+  }
+  return outputs;
 }
 
-std::vector<Values> Referee::near_ties(const Node& node, const Tracks& inputs, const Arithmetic& arithmetic) {
+std::vector<std::optional<Format>> Referee::movable_inputs(const Node& node, const Tracks& inputs,
+                                                           const Arithmetic& arithmetic) {
   const Positions host_inputs = kernel(node, Mode::kDeclared).host_inputs();
-  Tensors reaches(inputs.size());
+  std::vector<std::optional<Format>> formats(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Track& input = inputs[i];
-    const bool is_rounded = arithmetic.kind != Kind::kExact ||
-                            (is_real(input.local) && held_in(input.local) != input.local.tensor().scalar_type());
     const bool is_shape = host_inputs.has(i) && !node.op_type.starts_with("QLinear");
-    if (!is_real(input.local) || is_shape || (input.samples.empty() && !is_rounded)) continue;
-    const Tensor x = input.local.tensor().to(at::kDouble);
-    const double unit = epsilon_of(held_in(input.local));
-    reaches[i] = kMargin * (unit * x.abs() + spread_of(input.local, input.samples, unit));
-    if (arithmetic.kind != Kind::kExact) continue;
-    Tensor is_certain = is_round(input.local.tensor());
-    for (const Value& sample : input.samples) {
-      if (sample.shape() == x.sizes()) is_certain &= sample.tensor() == input.local.tensor();
-    }
-    reaches[i].masked_fill_(is_certain, 0);
+    if (!is_real(input.local) || is_shape) continue;
+    const Format format = held_in(input.local, arithmetic);
+    const bool is_narrowed = format.epsilon > epsilon_of(input.local.tensor().scalar_type());
+    if (!input.samples.empty() || arithmetic.kind != Kind::kExact || is_narrowed) formats[i] = format;
   }
-  if (std::ranges::none_of(reaches, &Tensor::defined)) return {};
-
-  // Two opposite pushes cover a threshold. Two rivals must be pushed apart, which takes several tries.
-  const bool has_rivals = node.op_type.starts_with("Arg") || node.is("TopK") || node.is("Hardmax") ||
-                          node.is("MaxPool") || inputs.size() == 2;
-  std::vector<Values> runs;
-  for (int turn = 0; turn < (has_rivals ? 16 : 4); ++turn) {
-    seed_ += turn % 2 == 0 ? 1 : 0;
-    Values pushed;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      pushed.push_back(inputs[i].local);
-      if (!reaches[i].defined()) continue;
-      const Tensor& x = inputs[i].local.tensor();
-      // Numbers that were computed since the last known ones may be equal only by rounding.
-      const Tensor identities = inputs[i].samples.empty() ? x : at::arange(x.numel()).view(x.sizes());
-      const Tensor push = (reaches[i] * signs_for(identities, inputs[i].samples.empty() ? seed_ : seed_ ^ (i << 20)))
-                              .nan_to_num(0, 0, 0);
-      pushed.back() = x.to(at::kDouble).add(push, turn % 2 == 0 ? 1 : -1).to(x.scalar_type());
-    }
-    runs.push_back(run(node, Mode::kDeclared, std::move(pushed)));
-  }
-  return runs;
+  return formats;
 }
 
 std::vector<Outcome> Referee::evaluate(const Node& node, const Tracks& inputs) {
@@ -161,48 +161,48 @@ std::vector<Outcome> Referee::evaluate(const Node& node, const Tracks& inputs) {
     is_pristine &= is_same;
     has_samples |= !input.samples.empty();
     follows_a_tie |= !input.samples.empty() && !is_real(input.local);
-    inherited.is_unknown |= input.is_unknown;
-    inherited.is_fragile |= input.is_fragile;
-    inherited.is_explained |= input.is_explained;
-    inherited.follows_a_fault |= input.follows_a_fault;
-    if (input.spoiled_by) inherited.spoiled_by = std::min(*input.spoiled_by, inherited.spoiled_by.value_or(SIZE_MAX));
+    inherited.inherit(input);
   }
   const Arithmetic arithmetic = Arithmetic::of(node, locals);
   const Values references = run(node, Mode::kFloat64, std::move(locals));
   exacts = is_pristine ? references : run(node, Mode::kFloat64, exacts);
   const bool is_noisy = has_samples || arithmetic.kind != Kind::kExact;
   std::vector<Values> samples;
-  for (size_t i = 0; i < (is_noisy ? kSamples : 1); ++i)
-    samples.push_back(run(node, Mode::kDeclared, jittered(node, inputs, arithmetic, i)));
+  for (size_t i = 0; i < (is_noisy ? kSamples : 1); ++i) samples.push_back(draw_sample(node, inputs, arithmetic, i));
+  const bool gives_labels =
+      arithmetic.gives_labels || (arithmetic.kind == Kind::kExact && std::ranges::any_of(inputs, &Track::holds_labels));
 
-  std::optional<std::vector<Values>> ties;
+  std::optional<NearTies> ties;
   std::vector<Outcome> outcomes;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    auto& [track, expectation] = outcomes.emplace_back(inherited, Expectation{.arithmetic = arithmetic});
-    if (!exacts.empty()) track.exact = exacts[i];
-    expectation.samples = column(samples, i);
+    Outcome& outcome =
+        outcomes.emplace_back(inherited, Expectation{.samples = column(samples, i), .arithmetic = arithmetic});
+    Track& track = outcome.track;
+    Expectation& expectation = outcome.expectation;
+    if (!exacts.empty()) track.exact = is_cast(node) ? without_overflow(exacts[i], inputs[0].exact) : exacts[i];
     const bool has_failed = references.empty() || expectation.samples.empty();
     const bool is_unspecified = node.is("Dropout") && node.opset < 12 && i == 1;  // A mask outside training.
     track.is_unknown |= has_failed || arithmetic.is_random || is_unspecified;
-    track.is_explained |= track.is_unknown;
     if (has_failed || !node.has_output(i)) continue;
-    expectation.reference = references[i];
     track.local = converted_like(references[i], expectation.samples[0]);
-    expectation.held_in = held_in(track.local);
-    expectation.follows_a_tie = follows_a_tie && arithmetic.kind != Kind::kExact;
+    track.holds_labels = gives_labels && !is_real(leaf_type(track.local));
     if (is_noisy) track.samples = expectation.samples;
     track.samples.resize(is_noisy ? kSamples : 0, track.local);
-    if (is_stepped(node, arithmetic, inputs, track.local)) {
-      if (!ties) ties = near_ties(node, inputs, arithmetic);
-      expectation.ties = column(*ties, i);
-      if (!expectation.ties.empty()) track.samples.resize(kSamples, track.local);
-      show_flips(track, expectation.ties);
+    expectation.reference = references[i];
+    expectation.held_in = held_in(track.local, arithmetic);
+    expectation.leeway = track.holds_labels ? Leeway::kChoice : Leeway::kRange;
+    expectation.follows_a_tie = follows_a_tie;
+    expectation.may_be_fused = arithmetic.kind != Kind::kExact && std::ranges::any_of(inputs, &Track::is_given);
+    expectation.hidden_terms = hidden_terms(node, inputs);
+    outcome.is_stepped = is_stepped(node, arithmetic, inputs, track.local);
+    if (outcome.is_stepped) {
+      const auto run_declared = [&](Values pushed) { return run(node, Mode::kDeclared, std::move(pushed)); };
+      if (!ties)
+        ties.emplace(node, arithmetic, inputs, movable_inputs(node, inputs, arithmetic), ++seed_, run_declared);
+      ties->apply(i, outcome);
     }
-    const std::string layout = layout_of(track.local);
-    track.is_fragile |=
-        std::ranges::any_of(track.samples, [&](const Value& sample) { return layout_of(sample) != layout; });
-    const auto is_unchanged = [&](const Value& sample) { return flips(sample, track.local) == 0; };
-    if (!is_real(track.local) && std::ranges::all_of(track.samples, is_unchanged)) track.samples.clear();
+    tidy_samples(track);
+    track.holds_labels &= !track.samples.empty();
   }
   return outcomes;
 }
@@ -215,7 +215,8 @@ Values Referee::evaluate_rounded(const Node& node, const Tracks& inputs, at::Sca
 }
 
 Outcome Referee::outcome_of(Track track) const {
-  Expectation expectation{track.local, track.samples, {}, {.kind = Kind::kExact}, held_in(track.local)};
+  const Arithmetic copying{.kind = Kind::kExact, .multiplies = !track.samples.empty()};
+  Expectation expectation{track.local, track.samples, {}, copying, held_in(track.local, copying)};
   return {std::move(track), std::move(expectation)};
 }
 

@@ -15,6 +15,8 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kShownFindings = 3;
 constexpr size_t kShownNames = 8;
+// An error of more units in the last place is not a matter of last places.
+constexpr double kMostShownUlps = 1e3;
 
 std::string dumped(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
@@ -44,12 +46,24 @@ Json json_of(const Finding& finding) {
   Json json = json_of(finding.check);
   json.update({{"cause", name_of(finding.cause)},
                {"detail", finding.detail},
+               {"opset", finding.opset},
+               {"attributes", finding.attributes},
                {"region", finding.region},
                {"dump_next", finding.dump_next},
                {"producers", finding.producers},
                {"consumers", finding.consumers},
                {"histogram", finding.histogram}});
+  if (!finding.runner.empty()) json["runner"] = finding.runner;
   return json;
+}
+
+Json json_of(const OutputResult& result) {
+  return {{"name", result.name},
+          {"type", result.type},
+          {"error", result.error ? json_of(*result.error) : Json()},
+          {"resolution", finite(result.resolution)},
+          {"reason", result.reason},
+          {"dump_next", result.dump_next}};
 }
 
 template <class Item>
@@ -60,8 +74,11 @@ Json json_of(const std::vector<Item>& items) {
 }
 
 std::string spell(const Distance& distance) {
-  return text("absolute {:.2g}, relative {:.2g}, {:.3g} ULP, cosine {:.9g}", distance.absolute, distance.relative,
-              distance.ulps, distance.cosine);
+  if (!std::isfinite(distance.absolute)) return "not finite";
+  const std::string ulps =
+      distance.ulps <= kMostShownUlps ? text(", {:.4g} ULP", std::ceil(10 * distance.ulps) / 10) : "";
+  return text("absolute {:.2g}, relative {:.2g}{}, cosine {:.7g}", distance.absolute, distance.relative, ulps,
+              distance.cosine);
 }
 
 std::string quoted(const Names& names) {
@@ -72,13 +89,17 @@ std::string quoted(const Names& names) {
 
 std::string headline(const Finding& finding) {
   const Check& check = finding.check;
-  return text("{} in {} '{}'{}", name_of(finding.cause), check.op, check.node,
-              check.value == check.node ? "" : text(", output '{}'", check.value));
+  return text("{} in {} '{}'{}{}", name_of(finding.cause), check.op, check.node,
+              check.value == check.node ? "" : text(", output '{}'", check.value),
+              finding.runner.empty() ? "" : text(", runner '{}'", finding.runner));
 }
 
 void describe_culprit(const Finding& culprit, Names& lines) {
   lines.push_back("  " + culprit.detail);
-  if (!culprit.check.worst_element.empty() && std::isfinite(culprit.check.local.absolute)) {
+  lines.push_back(
+      text("  opset {}{}{}", culprit.opset, culprit.attributes.empty() ? "" : ", ", join(culprit.attributes, " ")));
+  if (culprit.cause <= Cause::kLowerPrecision && !culprit.check.worst_element.empty() &&
+      std::isfinite(culprit.check.local.absolute)) {
     lines.push_back("  local error: " + spell(culprit.check.local));
     lines.push_back(text("  inherited error: relative {:.2g}", culprit.check.inherited));
   }
@@ -89,7 +110,38 @@ void describe_culprit(const Finding& culprit, Names& lines) {
   if (!culprit.dump_next.empty()) lines.push_back("  dump next: " + quoted(culprit.dump_next));
 }
 
+void describe_outputs(const Report& report, Names& lines) {
+  std::vector<OutputResult> results = report.results;
+  std::ranges::stable_sort(results, std::greater{}, [](const OutputResult& result) {
+    return std::pair(!result.is_resolved(), result.error ? result.error->relative : 0);
+  });
+  const auto resolution = [](double part) { return std::isfinite(part) ? text("{:.2g}", part) : "none"; };
+  for (const OutputResult& result : results | std::views::take(kShownFindings)) {
+    lines.push_back(result.error ? text("output '{}' against float64: {}; resolution {}", result.name,
+                                        spell(*result.error), resolution(result.resolution))
+                                 : text("output '{}' was not judged", result.name));
+    if (result.is_resolved() || report.verdict() == Verdict::kMismatch) continue;
+    lines.push_back("  " + result.reason);
+    if (!result.dump_next.empty()) lines.push_back("  dump next: " + quoted(result.dump_next));
+  }
+  if (results.size() <= kShownFindings) return;
+  const auto coarsest =
+      std::ranges::max_element(results.begin() + kShownFindings, results.end(), {}, &OutputResult::resolution);
+  lines.push_back(text("and {} more outputs, whose coarsest resolution is {}", results.size() - kShownFindings,
+                       resolution(coarsest->resolution)));
+}
+
 }  // namespace
+
+std::string_view name_of(Verdict verdict) {
+  static constexpr auto kNames = std::to_array<std::string_view>({"match", "inconclusive", "mismatch"});
+  return kNames[static_cast<size_t>(verdict)];
+}
+
+Verdict Report::verdict() const {
+  if (!culprits.empty() || !failures.empty()) return Verdict::kMismatch;
+  return std::ranges::all_of(results, &OutputResult::is_resolved) ? Verdict::kMatch : Verdict::kInconclusive;
+}
 
 std::string_view name_of(Cause cause) {
   static constexpr auto kNames =
@@ -99,8 +151,8 @@ std::string_view name_of(Cause cause) {
 }
 
 std::string Report::explain() const {
-  Names lines{
-      text("{}: {} value{} checked", matches() ? "match" : "mismatch", values_checked, values_checked == 1 ? "" : "s")};
+  Names lines{text("{}: {} value{} checked", name_of(verdict()), values_checked, values_checked == 1 ? "" : "s")};
+  if (!subject.suspect.empty()) lines.push_back("suspect: " + subject.suspect);
   for (const std::string& failure : failures | std::views::take(kShownNames)) lines.push_back("failure: " + failure);
   for (const Finding& culprit : culprits | std::views::take(kShownFindings)) {
     lines.push_back("culprit: " + headline(culprit));
@@ -108,12 +160,7 @@ std::string Report::explain() const {
   }
   if (culprits.size() > kShownFindings) lines.push_back(text("and {} more culprits", culprits.size() - kShownFindings));
 
-  std::vector<Check> results;
-  std::ranges::copy_if(checks, std::back_inserter(results),
-                       [&](const Check& check) { return std::ranges::count(outputs, check.value) > 0; });
-  std::ranges::stable_sort(results, std::greater{}, [](const Check& check) { return check.total.relative; });
-  for (const Check& result : results | std::views::take(kShownFindings))
-    lines.push_back(text("output '{}' against float64: {}", result.value, spell(result.total)));
+  describe_outputs(*this, lines);
   if (const auto closest = std::ranges::max_element(checks, {}, &Check::excess);
       matches() && closest != checks.end() && closest->excess > 0)
     lines.push_back(text("closest call: '{}' at {:.2g} of its bound, where {}", closest->value, closest->excess,
@@ -124,19 +171,26 @@ std::string Report::explain() const {
   if (notes.size() > kShownFindings) lines.push_back(text("and {} more notes", notes.size() - kShownFindings));
   for (const std::string& remark : remarks | std::views::take(kShownNames)) lines.push_back("note: " + remark);
   if (keep_float32) lines.push_back("keep in float32 (verified by a rerun): node_block_list=" + dumped(*keep_float32));
+  if (reproducer) lines.push_back(text("reproducer '{}': {}", reproducer->folder.string(), reproducer->detail));
   lines.push_back("rule: " + rule);
   return join(lines, "\n", printable);
 }
 
 std::string Report::to_json() const {
-  Json json{{"verdict", matches() ? "match" : "mismatch"},
-            {"values_checked", values_checked},
-            {"rule", rule},
-            {"culprits", json_of(culprits)},
-            {"failures", failures},
-            {"notes", json_of(notes)},
-            {"remarks", remarks}};
+  Json resolution = Json::object();
+  for (const OutputResult& result : results) resolution[result.name] = finite(result.resolution);
+  Json json{{"verdict", name_of(verdict())},    {"model", subject.model},
+            {"suspect", subject.suspect},       {"command", subject.command},
+            {"resolution", resolution},         {"outputs", json_of(results)},
+            {"values_checked", values_checked}, {"rule", rule},
+            {"culprits", json_of(culprits)},    {"failures", failures},
+            {"notes", json_of(notes)},          {"remarks", remarks}};
   if (keep_float32) json["keep_float32"] = *keep_float32;
+  if (reproducer) {
+    const Json shows_fault = reproducer->shows_fault ? Json(*reproducer->shows_fault) : Json();
+    json["reproducer"] = {
+        {"folder", reproducer->folder.string()}, {"shows_fault", shows_fault}, {"detail", reproducer->detail}};
+  }
   json["values"] = json_of(checks);
   return dumped(json);
 }

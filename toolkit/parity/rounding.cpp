@@ -18,34 +18,38 @@ using Kind = Arithmetic::Kind;
 
 // Each list starts and ends with a space.
 constexpr std::string_view kExact =
-    " Abs ArgMax ArgMin ArrayFeatureExtractor Binarizer BitCast Cast CastLike Ceil CenterCropPad Clip Compress Concat "
-    "ConcatFromSequence Constant ConstantOfShape Crop DepthToSpace Dropout Equal Expand EyeLike Flatten Floor Gather "
-    "GatherElements GatherND GlobalMaxPool Greater GreaterOrEqual Hardmax Identity Imputer IsInf IsNaN LabelEncoder "
-    "Less "
-    "LessOrEqual Max MaxPool MaxUnpool Min Neg NonZero OneHot Optional OptionalGetElement Pack Pad ReduceMax ReduceMin "
-    "Relu "
+    " Abs And ArgMax ArgMin ArrayFeatureExtractor Binarizer BitCast Cast CastLike CastMap CategoryMapper Ceil "
+    "CenterCropPad Clip Compress Concat ConcatFromSequence Constant ConstantOfShape Crop DepthToSpace DictVectorizer "
+    "Dropout Equal Expand EyeLike FeatureVectorizer Flatten Floor Gather GatherElements GatherND GlobalMaxPool "
+    "Greater GreaterOrEqual Hardmax Identity Imputer IsInf IsNaN LabelEncoder Less LessOrEqual Max MaxPool MaxUnpool "
+    "Min Neg NonZero Not OneHot OneHotEncoder Optional OptionalGetElement Or Pack Pad ReduceMax ReduceMin Relu "
     "Reshape ReverseSequence Round SequenceAt SequenceConstruct SequenceErase SequenceInsert Shape Sign Size Slice "
     "SpaceToDepth Split SplitToSequence Squeeze TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unique "
-    "Unpack Unsqueeze Where ZipMap ";
+    "Unpack Unsqueeze Where Xor ZipMap ";
 constexpr std::string_view kBasic =
     " Add DequantizeLinear DequantizePacked Div LeakyRelu Mean Mod Mul PRelu Pow QuantizeLinear Range Reciprocal "
-    "Scatter "
-    "ScatterElements "
-    "ScatterND Shrink Sqrt Sub Sum ";
+    "Scaler Scatter ScatterElements ScatterND Shrink Sqrt Sub Sum ";
+constexpr std::string_view kLabelling =
+    " ArgMax ArgMin Equal Greater GreaterOrEqual Less LessOrEqual LinearClassifier MaxPool NonMaxSuppression NonZero "
+    "SVMClassifier TopK TreeEnsembleClassifier Unique ";
 constexpr std::string_view kPointwiseActivations =
     " Acos Acosh Asin Asinh Atan Atanh BiasGelu Celu Cos Cosh Elu Erf Expm1 FastGelu GeGLU Gelu HardSigmoid HardSwish "
-    "Log Log1p Mish "
-    "QuickGelu Selu Sigmoid Sin Sinh Softplus Softsign SwiGLU Swish Tan Tanh ";
+    "Log Log1p Mish QuickGelu Selu Sigmoid Sin Sinh Softplus Softsign SwiGLU Swish Tan Tanh ";
 constexpr std::string_view kOtherActivations =
     " GRU If LSTM LinearClassifier LogCumSumExp LogSoftmax Loop RNN ReduceLogSum ReduceLogSumExp SVMClassifier Scan "
-    "SequenceMap "
-    "SoftmaxCrossEntropyLoss TreeEnsembleClassifier ";
+    "SequenceMap SoftmaxCrossEntropyLoss TreeEnsembleClassifier ";
+constexpr std::string_view kSummingProducts = " CumSum Einsum Gemm MatMul ReduceSum ";
 constexpr std::string_view kSampling = " AffineGrid DeformConv GridSample Resize RoiAlign Upsample ";
 constexpr std::string_view kJumping =
-    " Binarizer Ceil DynamicQuantizeLSTM DynamicQuantizeMatMul Floor Hardmax Mod Round Shrink Sign ThresholdedRelu "
-    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ";
+    " Binarizer Ceil DynamicQuantizeLSTM DynamicQuantizeMatMul Floor Hardmax LabelEncoder Mod OneHotEncoder Round "
+    "Shrink Sign ThresholdedRelu TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ";
 
 bool is_among(const Node& node, std::string_view list) { return list.find(" " + node.op_type + " ") != list.npos; }
+
+bool has_in_name(const Node& node, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return node.op_type.find(word) != std::string::npos; });
+}
 
 // About how many terms one result sums.
 double terms_of(const Node& node, const std::vector<Value>& inputs) {
@@ -106,15 +110,32 @@ Tensor map_as(const Tensor& x, uint64_t seed, const Function& function) {
 
 }  // namespace
 
-double epsilon_of(at::ScalarType dtype) {
-  if (dtype == at::kHalf) return 0x1p-10;
-  if (dtype == at::kBFloat16) return 0x1p-7;
-  return dtype == at::kDouble || dtype == at::kComplexDouble ? 0x1p-52 : 0x1p-23;
+double bound_for(double noise, double scale, double margin) {
+  constexpr double kHarmless = 1e-3;  // Up to this part of the scale, a bound keeps the wide margin.
+  return std::min(kMargin * noise, std::max(margin * noise, kHarmless * scale));
 }
 
-double largest_of(at::ScalarType dtype) {
-  if (dtype == at::kHalf) return 65504;
-  return dtype == at::kDouble || dtype == at::kComplexDouble ? DBL_MAX : FLT_MAX;
+Format::Format(at::ScalarType dtype) : name("float"), epsilon(FLT_EPSILON), largest(FLT_MAX), tiniest(FLT_MIN) {
+  const auto set = [this](auto... fields) { std::tie(name, epsilon, largest, tiniest) = std::tuple(fields...); };
+  if (dtype == at::kHalf) set("float16", 0x1p-10, 65504, 0x1p-24);  // Its subnormals are too large to be flushed.
+  if (dtype == at::kBFloat16) set("bfloat16", 0x1p-7, FLT_MAX, FLT_MIN);
+  if (dtype == at::kDouble || dtype == at::kComplexDouble) set("double", DBL_EPSILON, DBL_MAX, DBL_MIN);
+}
+
+std::optional<Format> Format::of(Precision precision) {
+  if (precision == Precision::kModel) return std::nullopt;
+  if (precision == Precision::kFloat64) return at::kDouble;
+  if (precision == Precision::kFloat16) return at::kHalf;
+  if (precision == Precision::kBFloat16) return at::kBFloat16;
+  Format tf32(at::kFloat);
+  tf32.name = "TF32";
+  tf32.epsilon = epsilon_of(at::kHalf);
+  tf32.is_only_for_products = true;
+  return tf32;
+}
+
+bool is_real(ElementType type) {
+  return type != ElementType::kUndefined && type != ElementType::kString && rushlight::is_real(dtype_of(type));
 }
 
 bool is_real(const Value& value) { return value.is_tensor() && rushlight::is_real(value.tensor().scalar_type()); }
@@ -122,11 +143,24 @@ bool is_real(const Value& value) { return value.is_tensor() && rushlight::is_rea
 Arithmetic Arithmetic::of(const Node& node, const std::vector<Value>& inputs) {
   const bool drops =
       node.is("Dropout") && inputs.size() > 2 && inputs[2].is_tensor() && to_int(inputs[2].tensor()) != 0;
-  Arithmetic arithmetic{.jumps = is_among(node, kJumping), .is_random = drops || draws_numbers(node)};
+  Arithmetic arithmetic{
+      .jumps = is_among(node, kJumping),
+      .is_random = drops || draws_numbers(node),
+      .multiplies = has_in_name(node, {"Attention", "Conv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "MoE", "RNN"}) ||
+                    !node.subgraphs().empty(),
+      .gives_labels = is_among(node, kLabelling),
+      .quantizes = has_in_name(node, {"Quantize", "QLinear", "QGemm"}),
+      .quantizes_its_input = node.op_type == "DynamicQuantizeLSTM" || (has_in_name(node, {"MatMulNBits", "QMoE"}) &&
+                                                                       node.attr<int64_t>("accuracy_level", 0) > 1),
+      .is_approximated = is_among(node, kPointwiseActivations) || node.is("Exp") || node.is("Softmax")};
   if (is_among(node, kExact) || is_among(node, kBasic)) {
     arithmetic.kind = is_among(node, kExact) ? Kind::kExact : Kind::kBasic;
     return arithmetic;
   }
+  const auto is_whole = [](const Value& input) {
+    return !is_real(input) || is_round(input.tensor()).all().item<bool>();
+  };
+  arithmetic.counts = is_among(node, kSummingProducts) && std::ranges::all_of(inputs, is_whole);
   if (is_among(node, kPointwiseActivations) || is_among(node, kOtherActivations)) arithmetic.kind = Kind::kActivation;
   if (is_among(node, kPointwiseActivations)) return arithmetic;
   // The errors of a sum add up like a random walk. A sampled position has an error that goes with the image's size.
@@ -137,9 +171,8 @@ Arithmetic Arithmetic::of(const Node& node, const std::vector<Value>& inputs) {
   return arithmetic;
 }
 
-double Arithmetic::unit(at::ScalarType dtype) const {
-  const double epsilon = epsilon_of(dtype);
-  return std::max(epsilon, growth * std::min(epsilon, epsilon_of(at::kFloat)));
+double Arithmetic::unit(const Format& format) const {
+  return std::max(format.epsilon, growth * std::min(format.epsilon, epsilon_of(at::kFloat)));
 }
 
 Tensor jitter(const Tensor& x, double amount, uint64_t seed, bool spare_round_numbers) {
@@ -150,6 +183,12 @@ Tensor jitter(const Tensor& x, double amount, uint64_t seed, bool spare_round_nu
                            .to(x.scalar_type());
   if (spare_round_numbers) return at::where(is_round(x) | ~moved.isfinite(), x, moved);
   return std::isfinite(moved.sum().item<double>()) ? moved : at::where(moved.isfinite(), moved, x);
+}
+
+Tensor nudge(const Tensor& x, double amount, uint64_t seed) {
+  return map_as<double>(x, seed,
+                        [amount](double value, float drawn) { return value == 0 ? value : value + amount * drawn; })
+      .to(x.scalar_type());
 }
 
 Tensor signs_for(const Tensor& x, uint64_t seed) {

@@ -26,11 +26,7 @@ Track combine(const Tracks& parts, const std::function<Tensor(const Tensors&)>& 
   bool has_samples = false;
   for (const Track& part : parts) {
     has_samples |= !part.samples.empty();
-    result.is_unknown |= part.is_unknown;
-    result.is_fragile |= part.is_fragile;
-    result.is_explained |= part.is_explained;
-    result.follows_a_fault |= part.follows_a_fault;
-    if (!result.spoiled_by) result.spoiled_by = part.spoiled_by;
+    result.inherit(part);
   }
   for (size_t i = 0; has_samples && i < kSamples; ++i) {
     const Value sample = apply([i](const Track& part) { return part.sample(i); });
