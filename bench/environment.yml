@@ -15,6 +15,7 @@ dependencies:
       - onnxruntime-extensions
       - onnxruntime-genai
       - onnxscript
+      - opencv-python-headless
       - openvino
       - playwright
       - polygraphy
@@ -23,4 +24,5 @@ dependencies:
       - scikit-learn
       - skl2onnx
       - timm
+      - tract
       - transformers

@@ -7,12 +7,12 @@
 #include <optional>
 #include <string>
 
-#include "rushlight/session.h"
+#include "rushlight/parity.h"
 #include "rushlight/steps.h"
 
 namespace rushlight::cli {
 
-enum ExitStatus : uint8_t { kDone = 0, kDiffers = 1, kFailed = 2 };
+enum ExitStatus : uint8_t { kDone = 0, kDiffers = 1, kFailed = 2, kInconclusive = 3 };
 
 using Paths = std::vector<std::filesystem::path>;
 
@@ -29,6 +29,9 @@ struct CompareArguments {
   std::filesystem::path dump;
   std::filesystem::path other_model;
   std::string command;
+  parity::PackagedRuntime runtime;
+  std::string variant;  ///< The options of --against, as they were given.
+  Precision allow = Precision::kModel;
   Names atol;
   Names rtol;
   std::filesystem::path report;
@@ -50,6 +53,7 @@ struct Arguments {
   SessionOptions session;
   std::stop_token stop;
   bool json = false;
+  Names words;  ///< The command line.
 
   std::filesystem::path saved_outputs;  // run
   std::filesystem::path profile;

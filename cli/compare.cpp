@@ -1,5 +1,6 @@
 #include <ATen/Parallel.h>
 
+#include <algorithm>
 #include <charconv>
 #include <iostream>
 
@@ -28,12 +29,32 @@ parity::Suspect suspect_of(const Arguments& arguments, const Model& model, Paths
   const CompareArguments& given = arguments.compare;
   if (!given.dump.empty()) return parity::Dump::load(read.emplace_back(given.dump), model);
   if (!given.command.empty()) return parity::command_runtime(given.command, arguments.stop);
+  if (!given.runtime.name.empty()) return given.runtime.runtime(arguments.stop);
   parity::Variant variant{arguments.session};
   if (!given.other_model.empty()) {
     variant.model = Model::load(given.other_model);
     std::ranges::copy(variant.model->files, std::back_inserter(read));
   }
   return variant;
+}
+
+std::string describe_suspect(const Arguments& arguments) {
+  const CompareArguments& given = arguments.compare;
+  if (!given.dump.empty()) return text("the values in '{}'", given.dump.string());
+  if (!given.command.empty()) return text("the command `{}`", given.command);
+  if (!given.runtime.name.empty()) return given.runtime.describe(arguments.stop);
+  return text("rushlight {}{}{}", RUSHLIGHT_VERSION, given.variant.empty() ? "" : " with " + given.variant,
+              given.other_model.empty() ? "" : text(" on '{}'", given.other_model.string()));
+}
+
+// So that the command in a report can be pasted into a shell.
+std::string shell_quoted(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  return "'" + join(word, "", [](char letter) { return letter == '\'' ? R"('\'')" : std::string(1, letter); }) + "'";
 }
 
 parity::Report investigate(const Arguments& arguments) {
@@ -47,9 +68,20 @@ parity::Report investigate(const Arguments& arguments) {
   refuse_to_overwrite(read, {given.report});
   require(given.reproducer.empty() || !std::filesystem::exists(given.reproducer / "model.onnx"),
           "'{}' already holds a case, which will not be overwritten", given.reproducer.string());
-  return parity::compare(
-      model, gather_inputs(arguments.inputs, session), suspect,
-      {parse_bounds(given.atol), parse_bounds(given.rtol), arguments.session.registry, arguments.stop});
+  parity::Subject subject{arguments.model.string(), describe_suspect(arguments),
+                          "rushlight " + join(arguments.words, " ", shell_quoted)};
+  const parity::Options options{parse_bounds(given.atol), parse_bounds(given.rtol), arguments.session.registry,
+                                arguments.stop, given.allow};
+  parity::Report report = parity::compare(model, gather_inputs(arguments.inputs, session), suspect, options);
+  report.subject = std::move(subject);
+  if (given.reproducer.empty() || report.culprits.empty()) return report;
+  try {
+    report.reproducer = parity::write_reproducer(report.culprits[0], given.reproducer, suspect, options);
+  } catch (const std::exception&) {
+    std::cout << (arguments.json ? report.to_json() : report.explain()) << '\n';  // The verdict may have taken long.
+    throw;
+  }
+  return report;
 }
 
 }  // namespace
@@ -62,7 +94,7 @@ ExitStatus compare_command(const Arguments& arguments) {
   if (!given.report.empty()) write_file(given.report, report.to_html());
   if (!given.reproducer.empty() && report.culprits.empty())
     log_note("there is no culprit, so no reproducer was written");
-  if (!given.reproducer.empty() && !report.culprits.empty()) report.culprits[0].save_reproducer(given.reproducer);
+  if (report.verdict() == parity::Verdict::kInconclusive) return kInconclusive;
   return report.matches() ? kDone : kDiffers;
 }
 

@@ -86,6 +86,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kDone : kFailed;
     }
+    arguments_.words.assign(words + 1, words + count);
     start_logging(verbose_);
     const CLI::App* chosen = app_.get_subcommands().front();
     arguments_.shows_plan = chosen->count("--plan") > 0;
@@ -163,22 +164,38 @@ class CommandLine {
     CompareArguments& compare = arguments_.compare;
     CLI::App& suspect = *command.add_option_group("SUSPECT")->require_option();
     CLI::Option* options =
-        suspect.add_option("--against", against_, "rushlight under these options")->type_name("OPTIONS");
+        suspect.add_option("--against", compare.variant, "rushlight under these options")->type_name("OPTIONS");
     CLI::Option* model =
         suspect.add_option("--against-model", compare.other_model, "Another version of the model")->type_name("FILE");
     CLI::Option* dump =
         suspect.add_option("--load-outputs", compare.dump, "Its values: .npz, a folder of .pb, or Polygraphy's JSON")
             ->type_name("DUMP")
             ->excludes(options, model);
-    suspect
-        .add_option("--against-command", compare.command, "A command that is given MODEL INPUT_FOLDER OUTPUT_FOLDER")
-        ->type_name("CMD")
-        ->excludes(options, model, dump);
+    CLI::Option* shell = suspect
+                             .add_option("--against-command", compare.command,
+                                         "A command that is given MODEL INPUT_FOLDER OUTPUT_FOLDER")
+                             ->type_name("CMD")
+                             ->excludes(options, model, dump);
+    CLI::Option* runtime =
+        suspect.add_option("--against-runtime", compare.runtime.name, "A runtime whose Python package is installed")
+            ->check(CLI::IsMember({"onnxruntime", "openvino", "opencv", "tract"}))
+            ->excludes(options, model, dump, shell);
+    add_list(command, "--runtime-option", compare.runtime.options, "KEY=VALUE", "An option of that runtime")
+        ->needs(runtime);
+    command.add_option("--python", compare.runtime.python, "The interpreter that has that runtime")
+        ->type_name("PROGRAM")
+        ->capture_default_str()
+        ->needs(runtime);
+    add_choice(command, "--allow", compare.allow,
+               {{"bf16", Precision::kBFloat16}, {"f16", Precision::kFloat16}, {"tf32", Precision::kTF32}},
+               "Ask only that the suspect be as good as this precision can be");
     add_list(command, "--atol", compare.atol, "[NAME:]X", "A fixed absolute bound, in place of the derived ones");
     add_list(command, "--rtol", compare.rtol, "[NAME:]X", "A fixed relative bound");
     command.add_option("--report", compare.report, "Write a page with the error along the graph")
         ->type_name("FILE.html");
-    command.add_option("--reproducer", compare.reproducer, "Write the first culprit as an ONNX test case")
+    command
+        .add_option("--reproducer", compare.reproducer,
+                    "Write the first culprit as an ONNX test case, and try the suspect on it")
         ->type_name("DIR");
   }
 
@@ -210,7 +227,7 @@ class CommandLine {
     CLI::App options;
     options.set_help_flag();
     add_session_options(options);
-    in_context([] { return "--against"; }, [&] { options.parse(against_); });
+    in_context([] { return "--against"; }, [&] { options.parse(arguments_.compare.variant); });
     if (!arguments_.compare.other_model.empty() && !arguments_.shows_plan && options.count("--plan") == 0)
       arguments_.session.plan = PlanKind::kPlain;
   }
@@ -247,7 +264,6 @@ class CommandLine {
   std::map<const CLI::App*, Command> commands_;
   Arguments arguments_;
   std::string device_ = "cpu";
-  std::string against_;
   Paths libraries_;
   std::optional<Registry> registry_;
   std::optional<double> timeout_;

@@ -31,24 +31,39 @@ Suspect suspect_of(const py::object& given, const Model& model) {
   return Variant{session_options(plan, device, precision), std::move(other)};
 }
 
+// A report keeps what it takes to try the suspect on a reproducer.
+struct Investigation {
+  Suspect suspect;
+  Options options;
+  Report report;
+
+  std::optional<bool> save_reproducer(const std::filesystem::path& folder) {
+    require(!report.culprits.empty(), "there is no culprit");
+    run_interruptibly([&] { report.reproducer = write_reproducer(report.culprits[0], folder, suspect, options); });
+    return report.reproducer->shows_fault;
+  }
+};
+
 }  // namespace
 
 void bind_parity(py::module_& module) {
-  py::class_<Report>(module, "Report")
-      .def("explain", [](const Report& report) { return to_str(report.explain()); })
-      .def("to_json", &Report::to_json)
-      .def("to_html", &Report::to_html)
-      .def("save_reproducer", [](const Report& report, const std::filesystem::path& folder) {
-        require(!report.culprits.empty(), "there is no culprit");
-        report.culprits[0].save_reproducer(folder);
-      });
+  py::class_<Investigation>(module, "Report")
+      .def("explain", [](const Investigation& self) { return to_str(self.report.explain()); })
+      .def("to_json", [](const Investigation& self) { return self.report.to_json(); })
+      .def("to_html", [](const Investigation& self) { return self.report.to_html(); })
+      .def("save_reproducer", &Investigation::save_reproducer);
   const auto judge = [](const Registry& registry, const Model& model, const py::dict& inputs, const py::object& given,
-                        Bounds atol, Bounds rtol) {
+                        Bounds atol, Bounds rtol, const std::string& allow, const std::array<std::string, 3>& subject) {
     const Feeds feeds = to_feeds(inputs, model.graph.inputs);
-    const Suspect suspect = suspect_of(given, model);
-    std::optional<Report> report;
-    run_interruptibly([&] { report = compare(model, feeds, suspect, {std::move(atol), std::move(rtol), &registry}); });
-    return *std::move(report);
+    Investigation result{
+        suspect_of(given, model),
+        {std::move(atol), std::move(rtol), &registry, {}, session_options("plain", "cpu", allow).precision}};
+    run_interruptibly([&] { result.report = compare(model, feeds, result.suspect, result.options); });
+    result.report.subject = {subject[0], subject[1], subject[2]};
+    // Neither can be run again, and both may be large.
+    const auto* variant = std::get_if<Variant>(&result.suspect);
+    if (std::holds_alternative<Dump>(result.suspect) || (variant && variant->model)) result.suspect = Dump({});
+    return result;
   };
   module.def("compare", judge, py::keep_alive<0, 1>());
 }

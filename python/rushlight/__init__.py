@@ -6,7 +6,7 @@ from types import ModuleType
 # Its libraries must be the ones that the extension binds to, so it comes first.
 import torch as _torch  # noqa: F401
 
-from rushlight import trace
+from rushlight import runtimes, trace
 from rushlight._core import Error, Model, NodeArg
 from rushlight._core import version as __version__
 from rushlight.module import Module
@@ -41,6 +41,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "register_op",
+    "runtimes",
     "set_default_logger_severity",
     "trace",
 ]

@@ -16,6 +16,7 @@ from polygraphy.json import save_json
 import rushlight
 
 ADAPTER = shlex.join([sys.executable, str(Path(__file__).parents[2] / "adapters/onnxruntime_adapter.py")])
+IRIS = Path(__file__).parents[2] / "models/iris.onnx"
 X = np.linspace(-2, 2, 12, dtype=np.float32).reshape(3, 4)
 
 
@@ -44,10 +45,60 @@ def test_polygraphy_files_are_read(model, program, tmp_path):
     assert program("compare", "m.onnx", "--load-inputs", "in.json", "--load-outputs", "out.json").startswith("match: 2")
 
 
+def test_each_of_polygraphys_runners_is_judged_and_several_iterations_are_refused(model, tmp_path):
+    right = {"y": onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})[0]}
+
+    def judge(**runners):
+        results = RunResults()
+        for name, iterations in runners.items():
+            results.add(iterations, runner_name=name)
+        results.save(str(tmp_path / "out.json"))
+        return rushlight.compare(model, {"x": X}, tmp_path / "out.json")
+
+    assert judge(a=[right], b=[right])
+    report = judge(a=[right], b=[{"y": X * np.nan}], c=[{"y": X}])
+    assert [(culprit["runner"], culprit["cause"]) for culprit in report.culprits] == [
+        ("b", "first NaN"),
+        ("c", "wrong result"),
+    ]
+    with pytest.raises(rushlight.Error, match="has 2 iterations"):
+        judge(a=[right, right])
+
+
+@pytest.mark.parametrize("name", rushlight.runtimes.BY_NAME)
+def test_a_named_runtime_is_judged_node_by_node(name, model, program, tmp_path):
+    report = rushlight.compare(model, {"x": X}, rushlight.runtimes.BY_NAME[name]())
+    assert report and report.details["values_checked"] == 3 and report.resolution["y"] < 1e-4
+    onnx.save(model, tmp_path / "m.onnx")
+    printed = program("compare", "m.onnx", "--random", "--against-runtime", name, "--python", sys.executable)
+    assert printed.startswith(f"match: 3 values checked\nsuspect: {report.details['suspect']}\n")
+
+
+def test_a_runtime_takes_options_and_gives_maps_and_strings(program):
+    arguments = ["compare", IRIS, "--random", "--against-runtime", "onnxruntime", "--python", sys.executable]
+    assert "(optimization=none" in program(*arguments, "--runtime-option", "optimization=none")
+    assert "has no option 'optimisation'" in program(*arguments, "--runtime-option", "optimisation=none", status=2)
+
+
+def test_a_missing_runtime_is_named(program, tmp_path):
+    (tmp_path / "bare").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -S "$@"\n')
+    (tmp_path / "bare").chmod(0o700)
+    message = program("compare", IRIS, "--random", "--against-runtime", "tract", "--python", "./bare", status=2)
+    assert message.startswith("error: tract is not installed for") and "Traceback" not in message
+
+
+def test_an_inconclusive_verdict_is_false_and_has_its_own_exit_status(parse, program, tmp_path):
+    model = parse("g (float[3,4] x) => (float[3,4] y) { r = RandomNormalLike (x)  y = Add (x, r) }")
+    report = rushlight.compare(model, {"x": X}, [X])
+    assert (report.verdict, bool(report), report.details["outputs"][0]["dump_next"]) == ("inconclusive", False, ["r"])
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "out.npz", y=X)
+    assert program("compare", "m.onnx", "--random", "--load-outputs", "out.npz", status=3).startswith("inconclusive")
+
+
 def test_the_adapter_checks_onnxruntime_node_by_node(program):
-    iris = Path(__file__).parents[2] / "models/iris.onnx"
-    report = json.loads(program("compare", iris, "--random", "--against-command", ADAPTER, "--json"))
-    assert report["values_checked"] == sum(len(node.output) for node in onnx.load(iris).graph.node)
+    report = json.loads(program("compare", IRIS, "--random", "--against-command", ADAPTER, "--json"))
+    assert report["values_checked"] == sum(len(node.output) for node in onnx.load(IRIS).graph.node)
 
 
 def test_the_nodes_to_keep_mend_a_converted_model(parse):
@@ -87,6 +138,7 @@ def test_the_page_sorts_and_keeps_names_as_text(model, tmp_path):
         assert page.inner_text("h1") == "mismatch"
         assert page.inner_text("article h3") == f"wrong result in Exp {name}"
         assert [page.locator(part).count() for part in ("img", "#chart circle", "article rect")] == [0, 6, 9]
+        assert "resolution" in page.inner_text("#outputs") and "opset" in page.inner_text("article")
         page.get_by_role("button", name="of bound").click()
         assert page.locator("td.name").first.inner_text() == "e"
         assert (errors, len(requests)) == ([], 1)
