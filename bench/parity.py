@@ -1,163 +1,131 @@
-"""Measures `rushlight compare` on ONNX Runtime's dumps: honest ones must match, and seeded faults must be named."""
+"""Measures both kinds of error of `compare`: alarms about honest runs, and faults that match or are not named."""
 
 import argparse
 import json
+import multiprocessing
 import random
-import subprocess
-import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from adapters import onnxruntime_adapter as adapter
+import rushlight
+from bench.faults import FAULTS, SPOILERS, Fault, Values, is_float, shuffled
 
-Values = dict[str, Any]
-# Changes one node of a model, and says whether it could.
-Fault = Callable[[onnx.ModelProto, onnx.NodeProto, Values], bool]
+# A row of the table, and the column that one result counts in.
+Result = tuple[str, str]
 
-SWAPS = {
-    **{"Add": "Sub", "Sub": "Add", "Mul": "Add", "Div": "Mul", "Relu": "Abs", "Sigmoid": "Tanh", "Tanh": "Softsign"},
-    **{"Erf": "Tanh", "Softmax": "LogSoftmax", "ReduceMean": "ReduceSum", "GlobalAveragePool": "GlobalMaxPool"},
-    **{"Sqrt": "Abs", "Cos": "Sin", "Max": "Min", "LeakyRelu": "Elu"},
-}
-CHANGES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(["alpha", "beta"], lambda value: value * 1.01),
-    **dict.fromkeys(["linear_before_reset", "count_include_pad", "align_corners"], lambda value: 1 - value),
-    "epsilon": lambda value: max(value, 1e-6) * 100,
-    "axis": lambda value: value - 1,
-    "pads": lambda pads: [
-        pads[0] + 1,
-        *pads[1 : len(pads) // 2],
-        pads[len(pads) // 2] - 1,
-        *pads[len(pads) // 2 + 1 :],
-    ],
-    "coordinate_transformation_mode": lambda _: "align_corners",
-}
 # A fault that moves no element by this much of the largest one is below float32's rounding, and is drawn again.
 LEAST_EFFECT = 1e-5
-
-
-def is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 0
-
-
-def change_attribute(_: onnx.ModelProto, node: onnx.NodeProto, __: Values) -> bool:
-    choices = [attribute for attribute in node.attribute if attribute.name in CHANGES]
-    for attribute in random.sample(choices, min(len(choices), 1)):
-        changed = CHANGES[attribute.name](helper.get_attribute_value(attribute))
-        attribute.CopyFrom(helper.make_attribute(attribute.name, changed))
-    return bool(choices)
-
-
-def scale_weight(model: onnx.ModelProto, node: onnx.NodeProto, _: Values) -> bool:
-    weights = {tensor.name: tensor for tensor in model.graph.initializer if tensor.data_type == TensorProto.FLOAT}
-    choices = [index for index, name in enumerate(node.input) if name in weights]
-    for index in random.sample(choices, min(len(choices), 1)):
-        scaled = numpy_helper.to_array(weights[node.input[index]]) * np.float32(1.001)
-        node.input[index] = "scaled weight"
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(scaled), node.input[index]))
-    return bool(choices)
-
-
-def compute_in_half(model: onnx.ModelProto, node: onnx.NodeProto, values: Values) -> bool:
-    """Rounds what the node reads and writes, as a float16 kernel that sums in float32 does."""
-    floats = {tensor.name for tensor in model.graph.initializer if tensor.data_type == TensorProto.FLOAT}
-    if not is_float(values.get(node.output[0])) or not node.input:
-        return False
-
-    def rounded(source: str, result: str) -> None:
-        half = f"{result} half"
-        model.graph.node.append(helper.make_node("Cast", [source], [half], to=TensorProto.FLOAT16))
-        # Without a node between them, ONNX Runtime would drop the two casts.
-        model.graph.output.append(helper.make_empty_tensor_value_info(half))
-        model.graph.node.append(helper.make_node("Cast", [half], [result], to=TensorProto.FLOAT))
-
-    for index, name in enumerate(node.input):
-        if name in floats or is_float(values.get(name)):
-            node.input[index] = f"rounded {index}"
-            rounded(name, node.input[index])
-    result, node.output[0] = node.output[0], "unrounded"
-    rounded("unrounded", result)
-    return True
-
-
-def swap_operator(_: onnx.ModelProto, node: onnx.NodeProto, __: Values) -> bool:
-    can_swap = node.op_type in SWAPS
-    node.op_type = SWAPS.get(node.op_type, node.op_type)
-    return can_swap
-
-
-FAULTS: list[Fault] = [change_attribute, scale_weight, compute_in_half, swap_operator]
+# Shuffling equal numbers, or zeroing zeros, spoils nothing.
+LEAST_SPOILING = 1e-3
+MOST_SECONDS = 600
 
 
 class Case:
-    """A folder in ONNX's test layout, or a model with its inputs in a .npz file of the same name."""
+    """A folder in ONNX's test layout. Its recorded outputs say whether a run is honest, without asking rushlight."""
 
-    def __init__(self, path: Path, program: Path) -> None:
-        self.name = path.stem
-        self.program = program
-        self.path = path / "model.onnx" if path.is_dir() else path
-        self.inputs = path / "test_data_set_0" if path.is_dir() else path.with_suffix(".npz")
-        self.model = onnx.load(self.path)
-        self.outputs = [output.name for output in self.model.graph.output]
-        self.names = list(dict.fromkeys(self.outputs + [n for node in self.model.graph.node for n in node.output if n]))
+    def __init__(self, folder: Path) -> None:
+        self.name = folder.name
+        self.model = onnx.load(folder / "model.onnx")
+        self.data = folder / "test_data_set_0"
+        self.limits = json.loads((folder / "data.json").read_text())
+        weights = {tensor.name for tensor in self.model.graph.initializer}
+        inputs = [info.name for info in self.model.graph.input if info.name not in weights]
+        self.feeds = {name: self.read(f"input_{index}") for index, name in enumerate(inputs)}
+        self.outputs = [info.name for info in self.model.graph.output]
+        operators = " ".join(node.op_type for node in self.model.graph.node)
+        has_halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in self.model.graph.initializer)
+        is_quantized = any(word in operators for word in ("Quantize", "QLinear", "NBits"))
+        self.kind = "quantized or float16" if has_halves or is_quantized else "float32"
 
-    def feeds(self, session: Any) -> Values:
-        if not self.inputs.is_dir():
-            return dict(np.load(self.inputs))
-        files = [self.inputs / f"input_{index}.pb" for index in range(len(session.get_inputs()))]
-        return {
-            info.name: adapter.read(file, info.type) for info, file in zip(session.get_inputs(), files, strict=True)
-        }
+    def read(self, stem: str) -> Any:
+        return numpy_helper.to_array(onnx.load_tensor(self.data / f"{stem}.pb")).copy()
 
-    def run(self, model: onnx.ModelProto, names: list[str]) -> dict[str, tuple[Any, str]]:
-        exposed = onnx.ModelProto()
-        exposed.CopyFrom(model)
-        exposed.graph.output.extend(helper.make_empty_tensor_value_info(n) for n in names if n not in self.outputs)
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        session = onnxruntime.InferenceSession(exposed.SerializeToString(), options)
-        kinds = {info.name: info.type for info in session.get_outputs()}
-        results = session.run(names, self.feeds(session))
-        return {name: (value, kinds[name]) for name, value in zip(names, results, strict=True)}
-
-    def judge(self, values: dict[str, tuple[Any, str]]) -> Any:
-        with tempfile.TemporaryDirectory() as folder:
-            for index, (name, (value, kind)) in enumerate(values.items()):
-                Path(folder, f"{index}.pb").write_bytes(adapter.serialized(value, name, kind))
-            command = [self.program, "compare", self.path, "--load-inputs", self.inputs, "--load-outputs", folder]
-            start = time.perf_counter()
-            done = subprocess.run([*map(str, command), "--json"], capture_output=True, text=True, check=False)
-        report = json.loads(done.stdout or '{"verdict": "error", "culprits": [], "values": []}')
-        return report | {"seconds": time.perf_counter() - start, "error": done.stderr}
-
-
-def summary(report: Any) -> str:
-    closest = max(report["values"], key=lambda value: value["excess"], default={"excess": 0, "op": ""})
-    culprits = "".join(f"; {c['cause']} in {c['op']} {c['node']}: {c['detail']}" for c in report["culprits"][:2])
-    facts = f"{len(report['values'])} values, {closest['excess']:.2g} of the bound at {closest['op']}"
-    return f"{report['verdict']} ({facts}, {report['seconds']:.1f} s){culprits}{report['error']}"
-
-
-def check_honest(cases: list[Case]) -> None:
-    verdicts: Counter[str] = Counter()
-    for case in cases:
-        for kind, names in (("all", case.names), ("outputs", list(dict.fromkeys(case.outputs)))):
-            try:
-                report = case.judge(case.run(case.model, names))
-            except Exception as error:
-                print(case.name, kind, "ONNX Runtime refuses:", str(error)[:100])
+    def is_honest(self, outputs: list[Any]) -> bool:
+        for index, (info, value) in enumerate(zip(self.model.graph.output, outputs, strict=False)):
+            if not info.type.HasField("tensor_type"):
                 continue
-            verdicts[report["verdict"]] += 1
-            print(case.name, kind, summary(report), flush=True)
-    print("honest dumps:", dict(verdicts))
+            recorded = self.read(f"output_{index}")
+            if not isinstance(value, np.ndarray) or (value.shape, value.dtype) != (recorded.shape, recorded.dtype):
+                return False
+            if not (
+                np.allclose(value, recorded, equal_nan=True, **self.limits)
+                if value.dtype.kind == "f"
+                else (value == recorded).all()
+            ):
+                return False
+        return len(outputs) == len(self.outputs)
+
+    def judge(self, suspect: Any, label: str, allow: str | None = None) -> rushlight.Report:
+        start = time.perf_counter()
+        report = rushlight.compare(self.model, self.feeds, suspect, allow=allow)
+        coarsest = max(report.resolution.values())
+        blame = "".join(f"; {c['cause']} in {c['op']} {c['node']}: {c['detail']}" for c in report.culprits[:1])
+        facts = f"resolution {coarsest:.2g}, {time.perf_counter() - start:.1f} s"
+        print(f"{self.name}, {label}: {report.verdict} ({facts}){blame}", *report.details["failures"][:1], flush=True)
+        return report
+
+
+def try_to_run(runtime: rushlight.runtimes.Runtime, model: onnx.ModelProto, feeds: Values) -> list[Any] | None:
+    try:
+        return runtime(model.SerializeToString(), feeds)
+    except Exception:
+        return None
+
+
+def check_runs(case: Case, name: str) -> Iterator[Result]:
+    """One runtime as it is, and then with one output spoiled in each way."""
+    runtime = rushlight.runtimes.BY_NAME[name]()
+    if (outputs := try_to_run(runtime, case.model, case.feeds)) is None:
+        return
+    if not case.is_honest(outputs):
+        yield f"{name}, away from the recorded outputs", case.judge(outputs, f"{name}, away from the record").verdict
+        return
+    for mode, suspect in (("outputs alone", outputs), ("node by node", runtime)):
+        yield f"{name}, honest, {case.kind}", case.judge(suspect, f"{name}, honest, {mode}").verdict
+    other_feeds = {key: shuffled(value) if value.ndim > 1 else value for key, value in case.feeds.items()}
+    others = try_to_run(runtime, case.model, other_feeds) or outputs
+    numeric = [i for i, value in enumerate(outputs) if isinstance(value, np.ndarray) and value.dtype.kind in "fiu"]
+    for way, spoil in SPOILERS.items() if numeric else ():
+        index = random.choice(numeric)
+        right, wrong = outputs[index], spoil(outputs[index], others[index])
+        if wrong is None or (wrong.shape == right.shape and np.allclose(wrong, right, LEAST_SPOILING, 0)):
+            continue
+        spoiled = [*outputs[:index], np.asarray(wrong), *outputs[index + 1 :]]
+        yield f"an output is {way}", case.judge(spoiled, f"{name}, output {index} is {way}").verdict
+
+
+def check_bfloat16(case: Case, _: str) -> Iterator[Result]:
+    outputs = try_to_run(rushlight.runtimes.openvino(), case.model, case.feeds)
+    if case.kind != "float32" or outputs is None or not case.is_honest(outputs):
+        return
+    runtime = rushlight.runtimes.openvino(precision="bf16")
+    if (outputs := try_to_run(runtime, case.model, case.feeds)) is None:
+        return
+    for mode, suspect in (("outputs alone", outputs), ("node by node", runtime)):
+        report = case.judge(suspect, f"bfloat16, {mode}")
+        is_named = {culprit["cause"] for culprit in report.culprits} == {"lower precision"}
+        yield f"openvino in bfloat16, {mode}", "lower precision" if is_named else report.verdict
+        yield (
+            f"openvino in bfloat16, {mode}, allowed",
+            case.judge(suspect, f"bfloat16, {mode}, allowed", "bf16").verdict,
+        )
+
+
+def all_values(case: Case, model: onnx.ModelProto) -> Values | None:
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model)
+    known = {info.name for info in exposed.graph.output}
+    inner = [name for node in case.model.graph.node for name in node.output if name and name not in known]
+    exposed.graph.output.extend(map(helper.make_empty_tensor_value_info, inner))
+    values = try_to_run(rushlight.runtimes.onnxruntime(), exposed, case.feeds)
+    return values and dict(zip([info.name for info in exposed.graph.output], values, strict=True))
 
 
 def try_fault(case: Case, honest: Values, fault: Fault) -> bool | None:
@@ -165,53 +133,65 @@ def try_fault(case: Case, honest: Values, fault: Fault) -> bool | None:
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     node = random.choice(model.graph.node)
-    outputs, label = list(node.output), f"{node.op_type} {node.name}"
+    outputs, label = list(node.output), f"{fault.__name__} in {node.op_type} {node.name or node.output[0]}"
     if not is_float(honest.get(outputs[0])) or not fault(model, node, honest):
         return None
     del model.graph.value_info[:]
-    try:
-        values = case.run(model, case.names)
-    except Exception:
+    if (values := all_values(case, model)) is None:
         return None
-    before, after = honest[outputs[0]], values[outputs[0]][0]
+    before, after = honest[outputs[0]], values[outputs[0]]
     if before.shape == after.shape and not np.abs(after - before).max() > LEAST_EFFECT * np.abs(before).max():
         return None
-    report = case.judge(values)
-    is_found = bool(report["culprits"]) and report["culprits"][0]["output"] in outputs
-    print("found" if is_found else "MISSED", case.name, fault.__name__, label, summary(report), flush=True)
+    report = case.judge(values, label)
+    is_found = bool(report.culprits) and report.culprits[0]["output"] in outputs
+    if not is_found:
+        print("  that is not the node")
     return is_found
 
 
-def check_faults(cases: list[Case], count: int) -> None:
-    honest: dict[str, Values] = {}
-    results: list[bool] = []
-    while len(results) < count:
-        case = random.choice(cases)
-        if case.name not in honest:
-            try:
-                honest[case.name] = {name: value for name, (value, _) in case.run(case.model, case.names).items()}
-            except Exception:
-                cases.remove(case)
-                continue
-        tries = (try_fault(case, honest[case.name], FAULTS[len(results) % len(FAULTS)]) for _ in range(10))
-        if (result := next((result for result in tries if result is not None), None)) is not None:
-            results.append(result)
-    print(f"faults ranked first: {sum(results)} of {len(results)}")
+def check_faults(case: Case, _: str) -> Iterator[Result]:
+    """One fault of each kind that ten tries find a place for."""
+    honest = all_values(case, case.model)
+    for fault in FAULTS if honest else ():
+        tries = (try_fault(case, honest or {}, fault) for _ in range(10))
+        if (is_found := next((result for result in tries if result is not None), None)) is not None:
+            yield "seeded faults", "ranked first" if is_found else "not first"
+
+
+def collect(check: Callable[[Case, str], Iterator[Result]], folder: Path, name: str, seed: int, results: Any) -> None:
+    random.seed(f"{seed} {folder.name} {name}")
+    for result in check(Case(folder), name):
+        results.put(result)
 
 
 def main() -> None:
+    checks = dict.fromkeys(rushlight.runtimes.BY_NAME, check_runs) | {
+        "bfloat16": check_bfloat16,
+        "faults": check_faults,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", type=Path, help=Case.__doc__)
-    parser.add_argument("--faults", type=int, default=0, help="seed so many, instead of judging honest dumps")
+    parser.add_argument("cases", nargs="+", type=Path, help="folders in ONNX's test layout, or folders of them")
+    parser.add_argument("--only", nargs="+", choices=checks, default=list(checks))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--program", type=Path, default=Path("build/bin/rushlight"))
     arguments = parser.parse_args()
-    random.seed(arguments.seed)
-    cases = [Case(path, arguments.program) for path in arguments.cases]
-    if arguments.faults:
-        check_faults(cases, arguments.faults)
-    else:
-        check_honest(cases)
+    table: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    # A runtime may crash or hang on a model, so each pair has a process of its own.
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    for model in sorted(model for root in arguments.cases for model in root.rglob("model.onnx")):
+        for name in arguments.only:
+            process = context.Process(target=collect, args=(checks[name], model.parent, name, arguments.seed, results))
+            process.start()
+            process.join(MOST_SECONDS)
+            if process.exitcode != 0:
+                process.kill()
+                print(f"{model.parent.name}, {name}: the process failed or hung", flush=True)
+                table[f"{name}, unfinished"]["cases"] += 1
+            while not results.empty():
+                row, column = results.get()
+                table[row][column] += 1
+    for row, counts in sorted(table.items()):
+        print(f"| {row} | {', '.join(f'{count} {column}' for column, count in counts.most_common())} |")
 
 
 if __name__ == "__main__":
