@@ -95,7 +95,7 @@ def check_runs(case: Case, name: str) -> Iterator[Result]:
     for way, spoil in SPOILERS.items() if numeric else ():
         index = random.choice(numeric)
         right, wrong = outputs[index], spoil(outputs[index], others[index])
-        if wrong is None or (wrong.shape == right.shape and np.allclose(wrong, right, LEAST_SPOILING, 0)):
+        if wrong is None or (wrong.shape == right.shape and np.allclose(wrong, right, LEAST_SPOILING, 0, True)):
             continue
         spoiled = [*outputs[:index], np.asarray(wrong), *outputs[index + 1 :]]
         yield f"an output is {way}", case.judge(spoiled, f"{name}, output {index} is {way}").verdict

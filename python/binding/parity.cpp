@@ -1,6 +1,7 @@
 #include "rushlight/parity.h"
 
 #include "python/binding/binding.h"
+#include "rushlight/device.h"
 
 namespace rushlight::python {
 namespace {
@@ -21,9 +22,15 @@ Runtime runtime_of(py::object given) {
   };
 }
 
-// The package has reduced the suspect to one of these: values, a path, a variant's options, or a runtime.
+// The package has reduced the suspect to one of these: values by name or in order, a path, a variant's options, or a
+// runtime.
 Suspect suspect_of(const py::object& given, const Model& model) {
   if (py::isinstance<py::dict>(given)) return Dump(to_feeds(given));
+  if (py::isinstance<py::list>(given)) {
+    std::vector<Value> outputs;
+    for (const py::handle output : given) outputs.push_back(move_to(at::kCPU, to_value(output)));
+    return Dump::of_outputs(model, outputs);
+  }
   if (py::isinstance<py::str>(given)) return Dump::load(given.cast<std::filesystem::path>(), model);
   if (!py::isinstance<py::tuple>(given)) return runtime_of(given);
   auto [plan, device, precision, other] =

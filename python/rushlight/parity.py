@@ -60,7 +60,7 @@ def _takes_model(suspect: Callable[..., Any]) -> bool:
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
 
 
-def _reduced(suspect: Any, model: _core.Model, feeds: dict[str, Any]) -> Any:
+def _reduced(suspect: Any, feeds: dict[str, Any]) -> Any:
     if isinstance(suspect, Variant):
         return suspect.plan, suspect.device, suspect.precision, suspect.model and sources.load(suspect.model)
     if isinstance(suspect, str | os.PathLike):
@@ -71,8 +71,7 @@ def _reduced(suspect: Any, model: _core.Model, feeds: dict[str, Any]) -> Any:
         suspect = suspect(dict(feeds))
     if isinstance(suspect, Mapping):
         return dict(suspect)
-    outputs = suspect if isinstance(suspect, list | tuple) else [suspect]
-    return {info.name: value for info, value in zip(model.outputs, outputs, strict=False)}
+    return list(suspect) if isinstance(suspect, list | tuple) else [suspect]
 
 
 def _describe(suspect: Any) -> str:
@@ -114,7 +113,7 @@ def compare(
     if any(suspect is make for make in runtimes.BY_NAME.values()):
         suspect = suspect()
     loaded, inputs = sources.load(model), dict(feeds)
-    reduced = _reduced(suspect, loaded, inputs)
+    reduced = _reduced(suspect, inputs)
     name = os.fsencode(model).decode(errors="replace") if isinstance(model, str | os.PathLike) else ""
     subject = (
         name,

@@ -213,11 +213,41 @@ TEST_CASE("A reproducer is tried on the suspect", "[parity]") {
   CHECK(write_reproducer(culprit, folder / "untried", Dump({})).shows_fault == std::nullopt);
 }
 
-TEST_CASE("A dump with two values for one name is refused", "[parity]") {
+TEST_CASE("Two values for one name must agree, and no output is left over", "[parity]") {
+  const Model model = model_of("g (x) => (y, y) { y = Neg (x) }");
+  const Value right = floats("[-1]");
   const TemporaryFolder folder;
-  save_npz(folder / "twice.npz", {{"y", floats("[1]")}, {"arr_0", floats("[2]")}});
-  CHECK_THROWS_WITH(Dump::load(folder / "twice.npz", model_of("g (x) => (y) { y = Neg (x) }")),
-                    ContainsSubstring("two values for 'y'"));
+  const auto judge_file = [&](const Value& second) {
+    save_npz(folder / "twice.npz", {{"arr_0", right}, {"arr_1", second}});
+    return compare(model, {{"x", floats("[1]")}}, Dump::load(folder / "twice.npz", model));
+  };
+  CHECK(judge_file(right).matches());
+  CHECK_THROWS_WITH(judge_file(floats("[2]")), ContainsSubstring("two values for 'y'"));
+  CHECK_THROWS_WITH(Dump::of_outputs(model, {floats("[2]"), right}), ContainsSubstring("two values for 'y'"));
+  CHECK_THROWS_WITH(Dump::of_outputs(model, {right, right, right}), ContainsSubstring("gave 3 outputs"));
+}
+
+TEST_CASE("A tiny probability matches if it needs no allowance for approximation", "[parity]") {
+  const Model model = model_of("g (x) => (y) { y = Sigmoid (x) }");
+  const Tensor x = floats("[-11,-12]").tensor();
+  CHECK(verdict_on(model, x, x.sigmoid()) == kMatch);
+  CHECK(verdict_on(model, x, x.sigmoid() + 1e-6) == kInconclusive);
+}
+
+TEST_CASE("An infinity may be cast to any integer, and a number only to its own", "[parity]") {
+  const int type = GENERATE(3, 7, 12);
+  const Model model = model_of(text("g (x) => (y) {{ y = Cast <to = {}> (x) }}", type));
+  const Tensor x = at::tensor({-HUGE_VALF, 2.5F});
+  const auto cast = [&](const char* numbers) { return floats(numbers).tensor().to(dtype_of(ElementType(type))); };
+  const Report report = compare(model, {{"x", x}}, Feeds{{"y", cast("[77,2]")}});
+  CHECK(report.matches());
+  CHECK_THAT(report.explain(), ContainsSubstring("leaves open"));
+  CHECK(verdict_on(model, x, cast("[77,3]")) == kMismatch);
+}
+
+TEST_CASE("An exact half is no near-tie", "[parity]") {
+  const Model model = model_of("g (x) => (y) <float s = {0.5}> { y = QuantizeLinear (x, s) }");
+  CHECK(verdict_on(model, floats("[1.25]").tensor(), of("uint8", "[3]").tensor()) == kMismatch);
 }
 
 }  // namespace

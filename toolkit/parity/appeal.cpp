@@ -72,9 +72,9 @@ void recognize_lower_precision(Hearing& first, Evidence evidence, const Hear& he
 Report judge_with_appeals(const Graph& graph, const Feeds& feeds, Evidence evidence, const Options& options) {
   const Hear hear = [&](const Evidence& supposed) { return Judge(graph, supposed, options)(feeds); };
   Hearing first = hear(evidence);
-  // Flips of a quantization can hide much. But many a suspect has had none, and then there is nothing to hide behind.
-  if (first.has_hidden_flips && first.report.verdict() == Verdict::kInconclusive) {
-    evidence.may_flip = false;
+  // The allowances for flips and for approximations can hide much. But many a suspect needs neither.
+  if (first.report.verdict() == Verdict::kInconclusive) {
+    evidence.is_strict = true;
     Report strict = hear(evidence).report;
     return strict.matches() ? strict : first.report;
   }

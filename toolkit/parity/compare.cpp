@@ -257,8 +257,9 @@ class Trial {
     Feeds values;
     for (size_t i = 0; i < results.size(); ++i) {
       // OpenCV gives nothing for a value that it has fused away.
-      if (i < model_.graph.outputs.size() || !results[i].is_none())
-        values[model.graph.outputs[i].name] = move_to(at::kCPU, results[i]);
+      if (i >= model_.graph.outputs.size() && results[i].is_none()) continue;
+      const auto [known, is_new] = values.emplace(model.graph.outputs[i].name, move_to(at::kCPU, results[i]));
+      if (!is_new) agreed(known->first, known->second, move_to(at::kCPU, results[i]));
     }
     return values;
   }

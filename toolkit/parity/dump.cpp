@@ -3,6 +3,7 @@
 #include "rushlight/files.h"
 #include "rushlight/parity.h"
 #include "rushlight/value_files.h"
+#include "toolkit/parity/numbers.h"
 
 namespace rushlight::parity {
 
@@ -10,6 +11,18 @@ namespace fs = std::filesystem;
 
 Dump::Dump(Feeds values) {
   for (auto& entry : values) readers_[entry.first] = [value = std::move(entry.second)](const Type&) { return value; };
+}
+
+Dump Dump::of_outputs(const Model& model, const std::vector<Value>& outputs) {
+  const std::vector<ValueInfo>& declared = model.graph.outputs;
+  require(outputs.size() <= declared.size(), "the suspect gave {} outputs, but the model has {}", outputs.size(),
+          declared.size());
+  Feeds values;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto [known, is_new] = values.emplace(declared[i].name, outputs[i]);
+    if (!is_new) agreed(declared[i].name, known->second, outputs[i]);
+  }
+  return values;
 }
 
 Dump Dump::load(const fs::path& path, const Model& model) {
@@ -22,8 +35,12 @@ Dump Dump::load(const fs::path& path, const Model& model) {
     }
     return dump.runners_.size() == 1 ? dump.runners_[0] : dump;
   }
-  const auto add = [&](const std::string& name, std::function<Value(const Type&)> reader) {
-    require(dump.readers_.emplace(name, std::move(reader)).second, "'{}' has two values for '{}'", path.string(), name);
+  // A model may list an output twice.
+  const auto add = [&](const std::string& name, const std::function<Value(const Type&)>& reader) {
+    auto& known = dump.readers_[name];
+    known = !known ? reader : [first = known, reader, name](const Type& like) {
+      return agreed(name, first(like), reader(like));
+    };
   };
   const std::vector<ValueInfo>& outputs = model.graph.outputs;
   const bool is_folder = fs::is_directory(path);

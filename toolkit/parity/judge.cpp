@@ -36,6 +36,16 @@ Finding finding_of(const Measurement& result) {
   return {.detail = text("{} of {} elements are out of bounds{}", result.wrong, result.count, by)};
 }
 
+// The standard leaves open which integer an infinity or NaN is cast to, so there the referee's is put in. Nothing if
+// that changes no element.
+std::optional<Value> without_undefined(const Node& node, const Tracks& inputs, const Value& given, const Value& local) {
+  const bool casts_reals = (node.is("Cast") || node.is("CastLike")) && is_real(inputs[0].local);
+  if (!casts_reals || !local.is_tensor() || !c10::isIntegralType(local.tensor().scalar_type(), false))
+    return std::nullopt;
+  const Value defined = at::where(inputs[0].local.tensor().isfinite(), given.tensor(), local.tensor());
+  return distance_between(defined, given).absolute > 0 ? std::optional(defined) : std::nullopt;
+}
+
 // From here on the run in float64 decides as `local` has, so that what it differs by later is rounding and not this.
 void adopt_decision(const Tracks& inputs, Track& track) {
   if (distance_between(track.local, track.exact).absolute == 0) return;
@@ -61,7 +71,7 @@ Judge::Judge(const Graph& graph, Evidence evidence, const Options& options)
     : graph_(graph),
       evidence_(std::move(evidence)),
       options_(options),
-      referee_(options, evidence_.narrowest.value_or(Format(at::kDouble))) {
+      referee_(options, evidence_.narrowest.value_or(Format(at::kDouble)), evidence_.is_strict) {
   find_inner_values();
 }
 
@@ -91,7 +101,7 @@ Hearing Judge::operator()(const Feeds& feeds) && {
     report_.results.push_back(check_output(name, outputs[i]));
   }
   conclude();
-  return {std::move(report_), std::move(measurements_), std::move(open_choices_), has_hidden_flips_};
+  return {std::move(report_), std::move(measurements_), std::move(open_choices_)};
 }
 
 Track Judge::known(const std::string& name, Track track, bool is_weight) {
@@ -191,8 +201,7 @@ void Judge::follow_hidden(const Node& node, const std::string& key, Outcome& out
                 track.origin);
   }
   const bool has_flips = outcome.is_stepped && !outcome.expectation.ties.empty() && !track.samples.empty();
-  has_hidden_flips_ |= has_flips;
-  if (has_flips && !evidence_.may_flip) track.samples.clear();
+  if (has_flips && evidence_.is_strict) track.samples.clear();
   if (!choices.empty() || has_flips || outcome.expectation.arithmetic.is_random)
     lineage_.mark_uncertain(track.origin, std::move(choices));
 }
@@ -210,7 +219,13 @@ void Judge::judge(const Node& node, const Tracks& inputs, const std::string& nam
   outcome.expectation.fixed = fixed_bound(options_, name);
   const auto output = static_cast<size_t>(std::ranges::find(node.outputs, name) - node.outputs.begin());
   std::optional<Finding> finding = check_form(given, track, check);
-  if (!finding && !is_drawn) finding = examine(node, inputs, output, given, outcome, check);
+  if (!finding && !is_drawn) {
+    const std::optional<Value> defined = without_undefined(node, inputs, given, track.local);
+    if (defined)
+      report_.remarks.push_back(
+          text("'{}' has another integer for an infinity or NaN, which the standard leaves open", check.value));
+    finding = examine(node, inputs, output, defined.value_or(given), outcome, check);
+  }
   if (const auto objection =
           !finding && is_drawn ? find_implausibility(node, inputs, output, given.tensor()) : std::nullopt) {
     finding = {.detail = *objection};

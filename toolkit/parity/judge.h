@@ -16,8 +16,8 @@ struct Evidence {
   std::optional<Format> narrowest;
   /// The near-ties that it decided otherwise than the declared types do, in values that it does not show.
   std::set<Choice> choices;
-  /// Whether it may differ in the near-ties that are too many to choose among, such as those of quantization.
-  bool may_flip = true;
+  /// It approximates no function, and differs in none of the near-ties that are too many to choose among.
+  bool is_strict = false;
 };
 
 /// What one walk through the graph has found.
@@ -25,7 +25,6 @@ struct Hearing {
   Report report;
   std::map<std::string, Measurement> measurements;  ///< By the name of the value.
   std::set<Choice> open_choices;                    ///< Those that could change a culprit.
-  bool has_hidden_flips = false;
 };
 
 /// Outputs are spoiled if they are further than this from the referee's, in the L2 norm.
@@ -92,7 +91,6 @@ class Judge {
   std::set<std::pair<std::string, Cause>> reported_;
   std::set<std::string> later_culprits_;  // Values that are wrong below another that clearly is.
   std::set<size_t> harmful_notes_;
-  bool has_hidden_flips_ = false;
   int64_t unjudged_ = 0;
 };
 

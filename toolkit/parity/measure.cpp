@@ -64,9 +64,9 @@ class Scale {
       const double spread = is_stepped ? 0 : spread_among(span_of(reference_), samples_, unit);
       const double terms = std::max(arithmetic.kind >= Kind::kSum ? size_ : 0, expected_.hidden_terms);
       least_error_ = held_in.tiniest + expected_.hidden_terms * held_in.epsilon;
-      if (expected_.may_be_fused) least_error_ += approximation_in(held_in) * size_;
+      if (expected_.may_be_fused) least_error_ += expected_.approximation * size_;
       // An approximation's error does not shrink with its result. In a shorter type, it is that type's rounding of 1.
-      if (arithmetic.kind == Kind::kActivation) least_error_ += std::max(approximation_in(held_in), held_in.epsilon);
+      if (arithmetic.kind == Kind::kActivation) least_error_ += std::max(expected_.approximation, held_in.epsilon);
       absolute_ = kMargin * (spread + held_in.epsilon * terms) + least_error_;
       relative_ = kMargin * unit;
     } else if (expected_.follows_a_tie && expected_.leeway == Leeway::kRange && has_distances) {
@@ -130,7 +130,7 @@ class Scale {
     }
     const ErrorProfile error = test.profile_of(span_of(actual_));
     result.noise = test.noise();
-    result.is_rescaled = std::abs(error.gain) > kRescaledFrom * error.norm;
+    result.is_rescaled = result.count >= kLeastCountToRescale && std::abs(error.gain) > kRescaledFrom * error.norm;
     // An error that is larger in the norm than all bounds together has an element beyond its own.
     result.resolution = absolute_ / test.scale() + relative_;
     if (expected_.fixed || expected_.leeway == Leeway::kChoice) return;
@@ -154,6 +154,8 @@ class Scale {
 
   // The share of an error's norm from which on a common factor is most of it.
   static constexpr double kRescaledFrom = 0.95;
+  // Some factor explains the error of a few elements, whatever its cause.
+  static constexpr int64_t kLeastCountToRescale = 8;
 
   const Expectation& expected_;
   Tensor actual_;

@@ -25,6 +25,8 @@ struct Expectation {
   bool follows_a_tie = false;
   /// A runtime that shows a value may still compute the later ones by a fused kernel that does not go through it.
   bool may_be_fused = false;
+  /// How far an approximated function, or a fused kernel, may be off.
+  double approximation = 0;
   /// The size of the terms, where the operator subtracts one that the result does not show.
   double hidden_terms = 0;
   std::optional<std::pair<double, double>> fixed;  ///< atol and rtol.

@@ -125,6 +125,12 @@ Distance distance_between(const Value& actual, const Value& expected, const Form
   return distance_of(span_of(got), span_of(wanted), held_in);
 }
 
+Value agreed(const std::string& name, const Value& first, const Value& second) {
+  require(describe(first) == describe(second) && distance_between(first, second).absolute == 0,
+          "the suspect gave two values for '{}', which differ", name);
+  return first;
+}
+
 double spread_among(std::span<const double> reference, const Tensors& samples, double unit) {
   double spread = 0;
   for (const Tensor& sample : samples) {

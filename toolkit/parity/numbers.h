@@ -30,6 +30,8 @@ inline bool is_same(double a, double b) { return a == b || (std::isnan(a) && std
 Distance distance_of(std::span<const double> actual, std::span<const double> expected, const Format& held_in);
 /// Infinite if the layouts differ, or if just one of the two has NaN or infinity somewhere.
 Distance distance_between(const Value& actual, const Value& expected, const Format& held_in = at::kFloat);
+/// One of two values that a suspect gave for one name. Throws if they differ.
+Value agreed(const std::string& name, const Value& first, const Value& second);
 /// The largest difference between a reference and its samples that is not `unit` of an element, or a few times that.
 double spread_among(std::span<const double> reference, const Tensors& samples, double unit);
 /// The largest magnitude, masks aside.

@@ -68,7 +68,13 @@ void tidy_samples(Track& track) {
 
 }  // namespace
 
-Referee::Referee(const Options& options, const Format& narrowest) : options_(options), narrowest_(narrowest) {}
+Referee::Referee(const Options& options, const Format& narrowest, bool is_strict)
+    : options_(options), narrowest_(narrowest), is_strict_(is_strict) {}
+
+// Doubles are chosen for their accuracy, and get only a margin of roundings.
+double Referee::approximation_in(const Format& format) const {
+  return 2 * std::min(kApproximation, (is_strict_ ? 1 : kMargin) * format.epsilon);
+}
 
 Format Referee::held_in(const Value& value, const Arithmetic& arithmetic) const {
   const ElementType type = leaf_type(value);
@@ -192,6 +198,7 @@ std::vector<Outcome> Referee::evaluate(const Node& node, const Tracks& inputs) {
     expectation.held_in = held_in(track.local, arithmetic);
     expectation.leeway = track.holds_labels ? Leeway::kChoice : Leeway::kRange;
     expectation.follows_a_tie = follows_a_tie;
+    expectation.approximation = approximation_in(expectation.held_in);
     expectation.may_be_fused = arithmetic.kind != Kind::kExact && std::ranges::any_of(inputs, &Track::is_given);
     expectation.hidden_terms = hidden_terms(node, inputs);
     outcome.is_stepped = is_stepped(node, arithmetic, inputs, track.local);

@@ -10,7 +10,8 @@ namespace rushlight::parity {
 class Referee {
  public:
   /// `narrowest` is how the suspect may hold any float, whatever the model declares.
-  Referee(const Options& options, const Format& narrowest);
+  /// A strict referee expects functions such as Erf to be right to the last bits.
+  Referee(const Options& options, const Format& narrowest, bool is_strict);
 
   std::vector<Outcome> evaluate(const Node& node, const Tracks& inputs);
   /// The node in float64, with its real inputs first rounded to `dtype`.
@@ -22,6 +23,7 @@ class Referee {
   enum class Mode : uint8_t { kDeclared, kFloat64 };
 
   Format held_in(const Value& value, const Arithmetic& arithmetic) const;
+  double approximation_in(const Format& format) const;
   /// Nothing if the node fails.
   Values run(const Node& node, Mode mode, Values inputs);
   /// What an honest runtime might give, from one of the inputs' samples.
@@ -32,6 +34,7 @@ class Referee {
 
   const Options& options_;
   Format narrowest_;
+  bool is_strict_;
   std::array<std::unordered_map<const Node*, Kernel>, 2> kernels_;
   uint64_t seed_ = 0;
 };

@@ -51,6 +51,12 @@ bool has_in_name(const Node& node, std::initializer_list<std::string_view> words
                              [&](std::string_view word) { return node.op_type.find(word) != std::string::npos; });
 }
 
+// Dividing by a power of two rounds nothing, so a half is then truly a half, and must go to the even side.
+bool divides_exactly(const Node& node, const std::vector<Value>& inputs) {
+  if (!node.is("QuantizeLinear") || !is_real(inputs[1])) return false;
+  return (std::get<0>(inputs[1].tensor().frexp()) == 0.5).all().item<bool>();
+}
+
 // About how many terms one result sums.
 double terms_of(const Node& node, const std::vector<Value>& inputs) {
   if (inputs.empty() || !inputs[0].is_tensor() || inputs[0].tensor().numel() == 0) return 1;
@@ -154,7 +160,7 @@ Arithmetic Arithmetic::of(const Node& node, const std::vector<Value>& inputs) {
                                                                        node.attr<int64_t>("accuracy_level", 0) > 1),
       .is_approximated = is_among(node, kPointwiseActivations) || node.is("Exp") || node.is("Softmax")};
   if (is_among(node, kExact) || is_among(node, kBasic)) {
-    arithmetic.kind = is_among(node, kExact) ? Kind::kExact : Kind::kBasic;
+    arithmetic.kind = is_among(node, kExact) || divides_exactly(node, inputs) ? Kind::kExact : Kind::kBasic;
     return arithmetic;
   }
   const auto is_whole = [](const Value& input) {
@@ -165,7 +171,7 @@ Arithmetic Arithmetic::of(const Node& node, const std::vector<Value>& inputs) {
   if (is_among(node, kPointwiseActivations)) return arithmetic;
   // The errors of a sum add up like a random walk. A sampled position has an error that goes with the image's size.
   const double terms = terms_of(node, inputs);
-  arithmetic.growth = std::max(is_among(node, kSampling) ? terms / 4 : std::sqrt(terms) / 6, 1.0);
+  arithmetic.growth = std::max(is_among(node, kSampling) ? terms / 4 : std::sqrt(terms) / 4, 1.0);
   if (node.is("Conv")) arithmetic.growth *= 2;  // Runtimes may use Winograd's method.
   if (!node.subgraphs().empty()) arithmetic.growth = 4;
   return arithmetic;

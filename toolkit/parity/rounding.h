@@ -28,10 +28,6 @@ struct Format {
   /// Nothing for Precision::kModel.
   static std::optional<Format> of(Precision precision);
 };
-/// The most that an approximation may be off. Doubles are chosen for their accuracy, and get no such allowance.
-inline double approximation_in(const Format& format) {
-  return std::min(2 * kApproximation, 2 * kMargin * format.epsilon);
-}
 inline double epsilon_of(at::ScalarType dtype) { return Format(dtype).epsilon; }
 bool is_real(const Value& value);
 bool is_real(ElementType type);

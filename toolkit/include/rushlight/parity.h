@@ -20,6 +20,8 @@ namespace parity {
 class Dump {
  public:
   Dump(Feeds values);
+  /// The model's first outputs, in order.
+  static Dump of_outputs(const Model& model, const std::vector<Value>& outputs);
   /// A .npz file, a folder of .pb files, or Polygraphy's JSON. The first two are read as their values are needed.
   /// A value without a name of its own (output_K.pb, arr_K) is the model's output K.
   /// Polygraphy's file may have several runners, but only one iteration.
