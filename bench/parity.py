@@ -125,7 +125,7 @@ def all_values(case: Case, model: onnx.ModelProto) -> Values | None:
     inner = [name for node in case.model.graph.node for name in node.output if name and name not in known]
     exposed.graph.output.extend(map(helper.make_empty_tensor_value_info, inner))
     values = try_to_run(rushlight.runtimes.onnxruntime(), exposed, case.feeds)
-    return values and dict(zip([info.name for info in exposed.graph.output], values, strict=True))
+    return dict(zip([info.name for info in exposed.graph.output], values, strict=True)) if values else None
 
 
 def try_fault(case: Case, honest: Values, fault: Fault) -> bool | None:

@@ -79,7 +79,8 @@ def _describe(suspect: Any) -> str:
         return suspect.description
     if isinstance(suspect, Variant):
         other = "" if suspect.model is None else " on another model"
-        return f"rushlight {_core.version} (plan={suspect.plan}, device={suspect.device}, precision={suspect.precision}){other}"
+        options = f"plan={suspect.plan}, device={suspect.device}, precision={suspect.precision}"
+        return f"rushlight {_core.version} ({options}){other}"
     if isinstance(suspect, str | os.PathLike):
         return f"the values in {os.fspath(suspect)!a}"
     return f"the function {getattr(suspect, '__qualname__', type(suspect).__name__)}" if callable(suspect) else ""

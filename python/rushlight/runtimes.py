@@ -69,7 +69,8 @@ def onnxruntime(
         raise ValueError(f"provider must be one of {', '.join(ort.get_available_providers())}, not {provider!r}")
     if unknown := [key for key in entries if "." not in key]:
         raise ValueError(
-            f"onnxruntime has no option {unknown[0]!r}; it has optimization, provider, threads and entries such as session.*"
+            f"onnxruntime has no option {unknown[0]!r}; "
+            "it has optimization, provider, threads and entries such as session.*"
         )
 
     def run(model: Path, feeds: Feeds) -> list[Any]:
@@ -97,7 +98,7 @@ def _for_onnxruntime(value: Any) -> Any:
 
 
 def openvino(*, device: str = "CPU", precision: str = "f32", **properties: Any) -> Runtime:
-    """`precision` is its INFERENCE_PRECISION_HINT, and "default" leaves that to it. Further options are its properties."""
+    """`precision` is its INFERENCE_PRECISION_HINT, and "default" leaves that to it. The rest are its properties."""
     ov = _import("openvino", "openvino")
     hint = _choice("precision", precision, {"f32": "f32", "f16": "f16", "bf16": "bf16", "default": None})
     # Otherwise it may quantize activations and caches unasked.

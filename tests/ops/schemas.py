@@ -54,7 +54,8 @@ def find_unreviewed(listing):
         versions = [item.split("=")[0] for item in entries if item not in reviewed.get(name, [])]
         if versions:
             files = ", ".join(files_naming(name.split(":")[-1])) or "no file yet"
-            yield f"{name} is new or changed at {', '.join(versions)}. Review {files}, then list:\n{name} {' '.join(entries)}"
+            line = " ".join([name, *entries])
+            yield f"{name} is new or changed at {', '.join(versions)}. Review {files}, then list:\n{line}"
 
 
 def check(linked_version):
