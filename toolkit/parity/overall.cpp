@@ -53,7 +53,8 @@ ErrorProfile OverallTest::profile_of(std::span<const double> numbers) const {
   if (scale_ == 0) return {};
   ErrorProfile sums;
   for (size_t i = 0; i < numbers.size(); ++i) {
-    if (!(std::abs(reference_[i]) < masked_from_ && std::isfinite(numbers[i]))) continue;
+    const bool counts = std::abs(reference_[i]) < masked_from_ && std::isfinite(numbers[i]);
+    if (!counts) continue;
     const double error = numbers[i] - reference_[i];
     sums.norm += error * error;
     sums.gain += error * reference_[i];
