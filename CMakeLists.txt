@@ -93,7 +93,7 @@ else()
 endif()
 
 rushlight_add_objects(rushlight_runtime runtime
-  LINK absl::flat_hash_map absl::flat_hash_set onnx ${CMAKE_DL_LIBS})
+  LINK absl::flat_hash_map absl::flat_hash_set absl::node_hash_map onnx ${CMAKE_DL_LIBS})
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
   LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
        utf8proc::utf8proc ${optional_libraries})

@@ -185,7 +185,8 @@ struct Resizer {
     key.add(Ints{axis.input, axis.output});
     for (const double real : {axis.given_scale.value_or(-1), axis.roi_start, axis.roi_end})
       key.add(std::bit_cast<int64_t>(real));
-    return *known_taps->get(key, make);
+    // A weight is as large as the number of its source.
+    return *known_taps->get(key, make, [](const Taps& taps) { return 2 * taps.sources.nbytes(); });
   }
 
   Value operator()(const Value& x, const Doubles& roi, const Doubles& scales, const Ints& sizes) const {

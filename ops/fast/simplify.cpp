@@ -99,20 +99,24 @@ std::optional<Patch> settle_cast_like(const Node& node, const GraphView& graph) 
 // A captured constant becomes an initializer of the subgraphs, where it can be folded and packed.
 std::optional<Patch> sink_constants(const Node& node, const GraphView& graph) {
   const auto captures = node.inputs | std::views::reverse | std::views::take(node.captures);
-  if (std::ranges::none_of(captures, [&](const std::string& name) { return graph.constant(name) != nullptr; }))
-    return std::nullopt;
+  const auto is_constant = [&](const std::string& name) { return graph.constant(name) != nullptr; };
+  if (std::ranges::none_of(captures, is_constant)) return std::nullopt;
   Node result = node;
-  for (auto from_back = static_cast<ptrdiff_t>(node.captures); from_back > 0; --from_back) {
-    const Value* constant = graph.constant(*(result.inputs.end() - from_back));
-    if (!constant) continue;
-    for (Graph* subgraph : result.subgraphs()) {
-      const auto input = subgraph->inputs.end() - from_back;
-      if (!input->name.empty()) subgraph->initializers.push_back({input->name, *constant});
-      subgraph->inputs.erase(input);
+  const size_t given = node.inputs.size() - node.captures;
+  for (Graph* subgraph : result.subgraphs()) {
+    const std::vector<ValueInfo> inputs = subgraph->inputs;
+    const size_t own = inputs.size() - node.captures;
+    subgraph->inputs.resize(own);
+    for (size_t i = 0; i < node.captures; ++i) {
+      const Value* constant = graph.constant(node.inputs[given + i]);
+      if (!constant) subgraph->inputs.push_back(inputs[own + i]);
+      if (constant && !inputs[own + i].name.empty())
+        subgraph->initializers.push_back({inputs[own + i].name, *constant});
     }
-    result.inputs.erase(result.inputs.end() - from_back);
-    --result.captures;
   }
+  const auto sunk = std::ranges::remove_if(result.inputs | std::views::drop(given), is_constant);
+  result.captures -= sunk.size();
+  result.inputs.erase(sunk.begin(), sunk.end());
   return Patch::replace_with(std::move(result));
 }
 

@@ -125,6 +125,9 @@ void plan_shape_steps(Plan::Program& program, const std::vector<ValueInfo>& inpu
     if (!step.follows_from_shapes) std::ranges::for_each(step.inputs, mark_read);
   }
   std::ranges::for_each(program.outputs, mark_read);
+  for (const Value& constant : program.constants) {
+    if (constant.is_tensor()) program.constant_storages.insert(constant.tensor().storage().unsafeGetStorageImpl());
+  }
   for (Step& step : program.steps) {
     for (const Operand& output : step.outputs) {
       const bool is_read = output.place == Place::kSlot && read_elsewhere[output.index];

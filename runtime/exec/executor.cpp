@@ -96,6 +96,29 @@ void run_step(const Step& step, Frame& frame, Context& context) {
   }
 }
 
+// A view holds all the memory of its base.
+size_t bytes_held_by(const Value& value, const Plan::Program& program) {
+  constexpr size_t kBytesOfAHandle = 512;
+  size_t bytes = kBytesOfAHandle;
+  if (value.is_tensor()) {
+    const c10::StorageImpl* storage = value.tensor().storage().unsafeGetStorageImpl();
+    if (!program.constant_storages.contains(storage)) bytes += storage->nbytes();
+  } else if (value.is_strings()) {
+    for (const std::string& item : value.strings().items) bytes += sizeof(std::string) + item.size();
+  } else if (value.is_sequence()) {
+    for (const Value& item : value.sequence().items) bytes += bytes_held_by(item, program);
+  } else if (value.is_map()) {
+    bytes += bytes_held_by(value.map().keys, program) + bytes_held_by(value.map().values, program);
+  }
+  return bytes;
+}
+
+void remember(const Plan::Program& program, const ShapeKey& key, std::vector<Value> values) {
+  size_t bytes = 0;
+  for (const Value& value : values) bytes += bytes_held_by(value, program);
+  program.shape_values.insert(key, std::move(values), bytes);
+}
+
 }  // namespace
 
 std::vector<Value> Plan::run(std::vector<Value> inputs, Context& context) const {
@@ -123,7 +146,7 @@ std::vector<Value> Plan::run(std::vector<Value> inputs, Context& context) const 
     }
     for (const uint32_t slot : step.drops) frame[slot] = {};
   }
-  if (program.has_shape_steps && !recalled) program.shape_values.insert(key, std::move(remembered));
+  if (program.has_shape_steps && !recalled) remember(program, key, std::move(remembered));
 
   std::vector<Value> outputs;
   outputs.reserve(program.outputs.size());

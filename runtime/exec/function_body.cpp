@@ -41,6 +41,11 @@ Plan compile_body(Node node, const Call& call, const Target& target) {
   return {std::move(graph), target};
 }
 
+size_t bytes_of(const Plan& plan) {
+  constexpr size_t kBytesOfAStep = 4096;  // An estimate, for a node with its attributes and its kernel.
+  return plan.nodes().size() * kBytesOfAStep;
+}
+
 }  // namespace
 
 // A body may depend on the types and shapes of the inputs, so it is built when they are known.
@@ -49,7 +54,7 @@ Kernel function_body_kernel(const Node& node, const Target& target) {
     ShapeKey key;
     std::vector<Value> inputs;
     for (size_t i = 0; i < call.input_count(); ++i) key.add(inputs.emplace_back(call.input(i)));
-    const auto plan = plans->get(key, [&] { return compile_body(node, call, target); });
+    const auto plan = plans->get(key, [&] { return compile_body(node, call, target); }, bytes_of);
     std::vector<Value> results = plan->run(std::move(inputs), call.context());
     auto result = results.begin();
     for (size_t i = 0; i < node.outputs.size(); ++i) {

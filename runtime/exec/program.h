@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
+
 #include <vector>
 
 #include "rushlight/plan.h"
@@ -39,6 +41,8 @@ struct Plan::Program {
   bool has_shape_steps = false;
   /// The remembered values of all steps, in order.
   ShapeCache<std::vector<Value>> shape_values;
+  /// The memory of the constants, of which a remembered value may be a view.
+  absl::flat_hash_set<const c10::StorageImpl*> constant_storages;
 };
 
 }  // namespace rushlight

@@ -26,7 +26,7 @@ class Programs {
     // Most models see one set of shapes. Its program is kept for good, and so is lent without a lock or a count.
     const auto& [first_key, first] = state_->first.get([&] { return std::pair(key, compile()); });
     if (key == first_key) return {std::shared_ptr<void>(), first ? &*first : nullptr};
-    auto found = state_->cache.get(key, compile);
+    auto found = state_->cache.get(key, compile, [](const auto& program) { return program ? program->bytes() : 0; });
     return *found ? std::shared_ptr<const Program>(found, &**found) : nullptr;
   }
 

@@ -40,6 +40,13 @@ struct Program {
   Instructions setup;  ///< What does not vary.
   Instructions body;
   Instructions commit;  ///< Moves the new states to where the next iteration reads them.
+
+  /// About how much memory it holds. Its weights belong to the graph.
+  size_t bytes() const {
+    constexpr size_t kBytesOfAnInstruction = 256;
+    // A place is a float, and may have an int64 in the table of the instruction that gathers it.
+    return image.size() * (sizeof(float) + sizeof(int64_t)) + (setup.size() + body.size()) * kBytesOfAnInstruction;
+  }
 };
 
 /// The state of one run of a program.

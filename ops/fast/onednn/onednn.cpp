@@ -49,12 +49,14 @@ class Primitives {
     ShapeKey key;
     key.add(x.sizes());
     key.add(at::get_num_threads());
-    const auto entry = entries_.get(key, [&] {
+    const auto make = [&] {
       const dnnl::primitive_desc description =
           describe(Layout(weights_.sizes().vec(), layout_of(weights_).get_data_type(), Tag::any));
       return description ? Entry{description, dnnl::primitive(description), packed(description.weights_desc())}
                          : Entry{};
-    });
+    };
+    constexpr size_t kBytesOfAPrimitive = size_t{256} << 10;  // An estimate: oneDNN does not say how large its code is.
+    const auto entry = entries_.get(key, make, [](const Entry&) { return kBytesOfAPrimitive; });
     if (!entry->primitive) return false;
     const dnnl::primitive_desc& description = entry->description;
     const Tensor scratch = allocate({static_cast<int64_t>(description.scratchpad_desc().get_size())}, at::kByte);

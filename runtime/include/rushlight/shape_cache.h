@@ -1,68 +1,83 @@
 #pragma once
 
+#include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
 
-#include <algorithm>
 #include <memory>
-#include <mutex>
 #include <utility>
-#include <vector>
 
-#include "rushlight/value.h"
+#include "rushlight/api.h"
 
 namespace RUSHLIGHT_API rushlight {
+
+class Value;
 
 /// Identifies the types and shapes of some values.
 class ShapeKey {
  public:
   void add(int64_t number) { numbers_.push_back(number); }
-  void add(at::IntArrayRef shape) {
+  void add(c10::IntArrayRef shape) {
     add(static_cast<int64_t>(shape.size()));
     numbers_.append(shape.begin(), shape.end());
   }
-  void add(const Value& value) {
-    add(static_cast<int64_t>(value.element_type()));
-    if (value.is_tensor() || value.is_strings()) add(value.shape());
-  }
+  void add(const Value& value);
   bool operator==(const ShapeKey& other) const { return numbers_ == other.numbers_; }
+  c10::IntArrayRef numbers() const { return numbers_; }
 
  private:
   c10::SmallVector<int64_t, 24> numbers_;
 };
 
-/// A thread-safe cache of what was worked out for a set of shapes. It drops the least recently used.
+/// What all shape caches of the process may hold together.
+inline constexpr size_t kShapeCacheBudget = size_t{128} << 20;
+
+namespace detail {
+
+/// A ShapeCache, whatever its items are.
+class ShapeStore {
+ public:
+  ShapeStore();
+  ShapeStore(const ShapeStore&) = delete;
+  ShapeStore& operator=(const ShapeStore&) = delete;
+  ~ShapeStore();
+
+  std::shared_ptr<const void> find(const ShapeKey& key) const;
+  void insert(const ShapeKey& key, std::shared_ptr<const void> item, size_t bytes) const;
+
+  struct Table;
+
+ private:
+  std::unique_ptr<Table> table_;
+};
+
+}  // namespace detail
+
+/// A thread-safe cache of what was worked out for a set of shapes. An item may be dropped at any time, to make room for
+/// one of any cache.
 template <class T>
 class ShapeCache {
  public:
-  explicit ShapeCache(size_t capacity = 64) : capacity_(capacity) {}
-
   std::shared_ptr<const T> find(const ShapeKey& key) const {
-    const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(entries_, key, &Entry::first);
-    if (found == entries_.end()) return nullptr;
-    std::rotate(entries_.begin(), found, found + 1);
-    return entries_.front().second;
+    return std::static_pointer_cast<const T>(store_.find(key));
   }
 
-  std::shared_ptr<const T> insert(const ShapeKey& key, T item) const {
+  /// `bytes` is about what dropping the item would free.
+  std::shared_ptr<const T> insert(const ShapeKey& key, T item, size_t bytes) const {
     auto shared = std::make_shared<const T>(std::move(item));
-    const std::scoped_lock lock(mutex_);
-    if (entries_.size() == capacity_) entries_.pop_back();
-    entries_.emplace(entries_.begin(), key, shared);
+    store_.insert(key, shared, bytes);
     return shared;
   }
 
-  template <class Make>
-  std::shared_ptr<const T> get(const ShapeKey& key, const Make& make) const {
-    auto found = find(key);
-    return found ? found : insert(key, make());
+  template <class Make, class BytesOf>
+  std::shared_ptr<const T> get(const ShapeKey& key, const Make& make, const BytesOf& bytes_of) const {
+    if (auto found = find(key)) return found;
+    T item = make();
+    const size_t bytes = bytes_of(item);
+    return insert(key, std::move(item), bytes);
   }
 
  private:
-  using Entry = std::pair<ShapeKey, std::shared_ptr<const T>>;
-  size_t capacity_;
-  mutable std::mutex mutex_;
-  mutable std::vector<Entry> entries_;
+  detail::ShapeStore store_;
 };
 
 }  // namespace RUSHLIGHT_API rushlight
