@@ -74,6 +74,10 @@ class Both final : public Observer {
     inner_->after(node, call);
     outer_->after(node, call);
   }
+  void declined(const Node& node) override {
+    outer_->declined(node);
+    inner_->declined(node);
+  }
 
  private:
   Observer* outer_;
@@ -96,10 +100,10 @@ void print_costs(const std::vector<Profiler::Cost>& costs) {
   double total = 0;
   for (const Profiler::Cost& cost : costs) total += cost.milliseconds;
   print_line("");
-  print_line(text("{:<32}{:>8}{:>12}{:>8}", "operator", "calls", "ms", "share"));
+  print_line(text("{:<32}{:>8}{:>12}{:>8}{:>10}", "operator", "calls", "ms", "share", "declined"));
   for (const Profiler::Cost& cost : costs | std::views::take(kShownOperators)) {
-    print_line(
-        text("{:<32}{:>8}{:>12.3f}{:>7.1f}%", cost.op, cost.calls, cost.milliseconds, 100 * cost.milliseconds / total));
+    print_line(text("{:<32}{:>8}{:>12.3f}{:>7.1f}%{:>10}", cost.op, cost.calls, cost.milliseconds,
+                    100 * cost.milliseconds / total, cost.declines));
   }
 }
 
@@ -130,7 +134,8 @@ ExitStatus run_command(const Arguments& arguments) {
     if (!arguments.json) print_line(text("{}: {} = {}", name, describe(results[i]), preview(results[i])));
   }
   for (const Profiler::Cost& cost : profiler.costs())
-    report["profile"].push_back({{"op", cost.op}, {"calls", cost.calls}, {"ms", cost.milliseconds}});
+    report["profile"].push_back(
+        {{"op", cost.op}, {"calls", cost.calls}, {"ms", cost.milliseconds}, {"declined", cost.declines}});
   if (arguments.json) {
     print_json(report);
   } else if (!arguments.profile.empty()) {

@@ -60,11 +60,14 @@ void Profiler::after(const Node& /*node*/, const Call& call) {
   if (!running_.empty()) events_[running_.back()].in_children += event.duration;
 }
 
+void Profiler::declined(const Node& /*node*/) { events_[running_.back()].has_declined = true; }
+
 std::vector<Profiler::Cost> Profiler::costs() const {
   std::map<std::string, Cost> by_op;
   for (const Event& event : events_) {
     Cost& cost = by_op.try_emplace(event.op, Cost{event.op}).first->second;
     ++cost.calls;
+    cost.declines += event.has_declined ? 1 : 0;
     cost.milliseconds += (event.duration - event.in_children).count() / 1000;
   }
   std::vector<Cost> sorted;
@@ -84,7 +87,7 @@ std::string Profiler::chrome_trace() const {
                       {"tid", 0},
                       {"ts", event.start.count()},
                       {"dur", event.duration.count()},
-                      {"args", {{"node", event.name}, {"inputs", event.inputs}}}});
+                      {"args", {{"node", event.name}, {"inputs", event.inputs}, {"declined", event.has_declined}}}});
   }
   return Json{{"traceEvents", std::move(events)}}.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

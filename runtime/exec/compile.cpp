@@ -26,6 +26,18 @@ Value adapt_constant(const Target& target, const Value& value) {
   return wide.is_tensor() && wide.tensor().numel() > kLargestHostTensor ? move_to(target.device, wide) : wide;
 }
 
+Kernel with_tuning(Kernel general, ElementType type, Attempt attempt) {
+  const Positions host_inputs = general.host_inputs();
+  return Kernel([general = std::move(general), type, attempt = std::move(attempt)](Call& call) {
+           if (call.input(0).element_type() == type) {
+             if (attempt(call)) return;
+             call.context().note_decline();
+           }
+           general(call);
+         })
+      .reading_on_host(host_inputs);
+}
+
 // A node's kernel as part of a plan, where it is known which of its inputs are constants.
 Kernel step_kernel(const Node& node, const Target& target, const std::vector<Value>& constants, Positions fixed) {
   const bool rounds = target.precision == Precision::kFloat16 && node.subgraphs().empty();
@@ -56,6 +68,7 @@ std::vector<std::pair<uint32_t, uint32_t>> same_type_pairs(const Node& node) {
 
 // The kernel has what it needs of them, and may have packed its own copy.
 void drop_weights(Node& node) {
+  node.details.reset();
   for (auto& [key, attribute] : node.attributes) {
     if (const auto* constant = std::get_if<Constant>(&attribute.value)) attribute.value = Type::of(constant->value);
   }
@@ -143,6 +156,11 @@ Kernel build_kernel(const Node& node, const Target& target) {
   Kernel kernel = op.build(node, target);
   if (op.carried != Carry::kNothing) kernel = with_carrier(std::move(kernel), node, op.carried, op.carried_input);
   if (target.precision == Precision::kFloat64) kernel = with_float64_outputs(std::move(kernel));
+  if (target.plan == PlanKind::kPlain) return kernel;
+  for (const Tuning& tuning : op.tunings) {
+    if (Attempt attempt = tuning.build(node, target))
+      kernel = with_tuning(std::move(kernel), tuning.type, std::move(attempt));
+  }
   return kernel;
 }
 

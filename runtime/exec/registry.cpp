@@ -22,6 +22,10 @@ Operator& Registry::insert(const std::string& name, int64_t since) {
   return operators_[name][since] = {.dependence = is_standard ? Dependence::kInputs : Dependence::kUnknown};
 }
 
+void Registry::tune(const std::string& name, const Tuning& tuning) {
+  for (auto& [since, op] : operators_.at(name)) op.tunings.push_back(tuning);
+}
+
 void Registry::seal() {
   for (auto& [name, versions] : operators_) {
     for (auto& [since, op] : versions) op.is_built_in = true;

@@ -27,12 +27,15 @@ enum class Precision : uint8_t {
   kTF32,      ///< On CUDA, products and convolutions of floats may use TF32.
 };
 
-/// Sees each node of a run, at any depth.
+/// Sees each node of the plan, at any depth. Under the fast plan, a fused node stands for several of the model's, and
+/// a compiled Loop or Scan does not show its body.
 class Observer {
  public:
   virtual ~Observer() = default;
   virtual void before(const Node& /*node*/, const Call& /*call*/) {}
   virtual void after(const Node& /*node*/, const Call& /*call*/) {}
+  /// The fast kernel of the running node cannot take its inputs, so a more general one is going to.
+  virtual void declined(const Node& /*node*/) {}
 };
 
 /// While it exists, the runs on this thread ask `is_wanted` about ten times a second whether to stop. It serves a
@@ -79,6 +82,9 @@ class Context {
   void begin_iteration(int64_t iteration) {
     check_cancelled();
     if (!scopes.empty()) scopes.back().iteration = iteration;
+  }
+  void note_decline() const {
+    if (observer && !scopes.empty()) observer->declined(*scopes.back().owner);
   }
   /// A host generator that lasts for this run and belongs to `owner`, which is any stable address.
   at::Generator generator(const void* owner, std::optional<float> seed);

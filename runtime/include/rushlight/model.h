@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -89,6 +90,8 @@ struct Node {
   /// In a session: how many of the last inputs are outer values that the node's subgraphs read.
   /// Each subgraph takes them after its own inputs.
   size_t captures = 0;
+  /// In a session: the struct that describes a fused node to later rewrites and to its kernel. No file holds it.
+  std::any details;
 
   /// "Relu", or "ai.onnx.ml:ZipMap" outside the default domain.
   std::string qualified_op() const;

@@ -41,6 +41,16 @@ enum class Dependence : uint8_t {
   kUnknown,      ///< Random, or not known: the node runs every time.
 };
 
+/// Does what a node's kernel does and returns true, or declines: it returns false and has done nothing.
+using Attempt = std::function<bool(Call&)>;
+
+/// A faster kernel for an operator, which the fast plan tries first where the first input has this element type.
+struct Tuning {
+  ElementType type = ElementType::kFloat;
+  /// It gives an empty function for a node or a target that it does not serve.
+  std::function<Attempt(const Node&, const Target&)> build;
+};
+
 /// One behaviour of an operator: a function from a node to its kernel, called once at load.
 struct Operator {
   std::function<Kernel(const Node&, const Target&)> build;
@@ -55,6 +65,7 @@ struct Operator {
   bool is_built_in = false;
   /// The attributes that it takes beyond those of its ONNX schema. If this is absent too, it takes any.
   std::optional<Names> attributes;
+  std::vector<Tuning> tunings;
 
   Operator& depends_on(Dependence what) {
     dependence = what;
@@ -96,6 +107,9 @@ class Registry {
   }
   void add(Rule rule) { rules_.push_back(std::move(rule)); }
   void add(Pass pass) { passes_.push_back(std::move(pass)); }
+
+  /// Gives each registration of an operator so far a faster kernel.
+  void tune(const std::string& name, const Tuning& tuning);
 
   /// Marks all operators and rules so far as built in.
   void seal();

@@ -28,10 +28,12 @@ class Profiler final : public Observer {
     std::string op;
     int64_t calls = 0;
     double milliseconds = 0;  ///< Without the time of nodes in subgraphs.
+    int64_t declines = 0;     ///< The calls that the fast kernel left to a more general one.
   };
 
   void before(const Node& node, const Call& call) override;
   void after(const Node& node, const Call& call) override;
+  void declined(const Node& node) override;
 
   /// By operator, the costliest first.
   std::vector<Cost> costs() const;
@@ -47,6 +49,7 @@ class Profiler final : public Observer {
     Microseconds start{};
     Microseconds duration{};
     Microseconds in_children{};
+    bool has_declined = false;
   };
 
   std::chrono::steady_clock::time_point origin_ = std::chrono::steady_clock::now();
