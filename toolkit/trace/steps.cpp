@@ -8,7 +8,7 @@
 
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"
-#include "toolkit/media.h"
+#include "toolkit/files/media.h"
 
 namespace rushlight::trace {
 namespace {

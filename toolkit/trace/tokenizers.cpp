@@ -5,7 +5,7 @@
 #include "rushlight/files.h"
 #include "rushlight/plan.h"
 #include "rushlight/steps.h"
-#include "toolkit/media.h"
+#include "toolkit/files/media.h"
 
 namespace rushlight::trace {
 namespace {

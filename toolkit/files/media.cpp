@@ -1,4 +1,4 @@
-#include "toolkit/media.h"
+#include "toolkit/files/media.h"
 
 #include <ATen/ATen.h>
 #include <utf8proc.h>

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "rushlight/files.h"
-#include "toolkit/media.h"
+#include "toolkit/files/media.h"
 
 namespace rushlight {
 
