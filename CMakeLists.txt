@@ -72,13 +72,14 @@ function(rushlight_add_objects name folder)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 endfunction()
 
+set(kernel_libraries hwy::hwy)
 set(optional_libraries)
 set(left_out "/ops/image_codec/")
 if(RUSHLIGHT_WITH_ONEDNN)
   find_package(dnnl REQUIRED)
-  list(APPEND optional_libraries DNNL::dnnl)
+  list(APPEND kernel_libraries DNNL::dnnl)
 else()
-  list(APPEND left_out "/ops/fast/onednn/")
+  list(APPEND left_out "/kernels/onednn/")
 endif()
 if(RUSHLIGHT_WITH_IMAGES)
   pkg_check_modules(codecs REQUIRED IMPORTED_TARGET vips MagickWand>=7)
@@ -95,10 +96,14 @@ endif()
 rushlight_add_objects(rushlight_runtime runtime
   LINK absl::flat_hash_map absl::flat_hash_set absl::node_hash_map onnx ${CMAKE_DL_LIBS})
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
-  LINK absl::flat_hash_map absl::strings hwy::hwy nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
+  LINK absl::flat_hash_map absl::strings nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
        utf8proc::utf8proc ${optional_libraries})
-target_compile_definitions(rushlight_ops PRIVATE
-  RUSHLIGHT_WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}> RUSHLIGHT_WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>)
+target_compile_definitions(rushlight_ops PRIVATE RUSHLIGHT_WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>)
+rushlight_add_objects(rushlight_kernels kernels EXCLUDE ${left_out} LINK ${kernel_libraries})
+rushlight_add_objects(rushlight_fast fast LINK absl::flat_hash_map)
+foreach(target IN ITEMS rushlight_kernels rushlight_fast)
+  target_compile_definitions(${target} PRIVATE RUSHLIGHT_WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}>)
+endforeach()
 rushlight_add_objects(rushlight_toolkit toolkit
   LINK absl::strings nlohmann_json::nlohmann_json PkgConfig::libzip re2::re2 utf8proc::utf8proc)
 
@@ -113,7 +118,8 @@ rushlight_embed(python/rushlight/runtimes.py runtimes_script)
 
 add_library(rushlight SHARED)
 add_library(rushlight::rushlight ALIAS rushlight)
-target_link_libraries(rushlight PUBLIC torch PRIVATE rushlight_runtime rushlight_ops rushlight_toolkit)
+target_link_libraries(rushlight PUBLIC torch
+  PRIVATE rushlight_runtime rushlight_ops rushlight_kernels rushlight_fast rushlight_toolkit)
 target_include_directories(rushlight PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include;${PROJECT_SOURCE_DIR}/toolkit/include>")
 target_link_options(rushlight PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")

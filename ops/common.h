@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "runtime/shapes/sizes.h"
 #include "rushlight/registry.h"
 
 namespace rushlight::ops {
@@ -54,10 +55,5 @@ Value carried(Carry modes, const Value& value, const Function& function) {
 Tensor join_along(const Tensors& parts, int64_t axis);
 /// Concatenates, or stacks along a new axis, tensors of any one element type.
 Value concatenate(std::span<const Value> values, int64_t axis, bool new_axis);
-
-/// Division that rounds toward positive infinity, for a positive divisor.
-inline int64_t ceil_div(int64_t dividend, int64_t divisor) {
-  return dividend / divisor + (dividend % divisor > 0 ? 1 : 0);
-}
 
 }  // namespace rushlight::ops

@@ -5,6 +5,8 @@
 
 namespace rushlight::ops {
 
+struct TunedSteps;
+
 void add_activation_ops(Registry& ops);
 void add_arithmetic_ops(Registry& ops);
 void add_attention_ops(Registry& ops);
@@ -26,7 +28,7 @@ void add_quantization_ops(Registry& ops);
 void add_random_ops(Registry& ops);
 void add_recurrent_ops(Registry& ops);
 void add_reduction_ops(Registry& ops);
-void add_resize_ops(Registry& ops);
+void add_resize_ops(Registry& ops, const TunedSteps& steps);
 void add_sampling_ops(Registry& ops);
 void add_selection_ops(Registry& ops);
 void add_sequence_ops(Registry& ops);
@@ -38,22 +40,19 @@ void add_training_ops(Registry& ops);
 void add_ml_feature_ops(Registry& ops);
 void add_ml_linear_ops(Registry& ops);
 void add_ml_tree_ops(Registry& ops);
-void add_microsoft_attention_ops(Registry& ops);
+void add_microsoft_attention_ops(Registry& ops, const TunedSteps& steps);
 void add_microsoft_blockwise_ops(Registry& ops);
 void add_microsoft_expert_ops(Registry& ops);
 void add_microsoft_exported_ops(Registry& ops);
 void add_microsoft_fused_ops(Registry& ops);
 void add_microsoft_gated_ops(Registry& ops);
-void add_microsoft_group_query_ops(Registry& ops);
+void add_microsoft_group_query_ops(Registry& ops, const TunedSteps& steps);
 void add_microsoft_quantized_ops(Registry& ops);
 void add_microsoft_rotary_ops(Registry& ops);
 void add_microsoft_tokenizer_ops(Registry& ops);
 void add_contrib_bert_ops(Registry& ops);
 void add_contrib_bpe_ops(Registry& ops);
 void add_contrib_lookup_ops(Registry& ops);
-
-/// The rewrites of the fast plan, and the fused operators that they emit.
-void add_fast_plan(Registry& ops);
 
 /// Says which attributes the operators take that ONNX has no schema for.
 void list_attributes(Registry& ops);

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "ops/common.h"
+#include "runtime/shapes/geometry.h"
 
 namespace rushlight::ops {
-
-/// What each position along a resized axis is made of. Both are [taps, positions], on the host.
-struct Taps {
-  Tensor sources;
-  Tensor weights;  ///< Doubles; undefined if the one source is copied.
-};
 
 /// The weight of a sample at this distance, for a triangle filter and for Keys' cubic with coefficient `a`.
 inline Tensor linear_weight(const Tensor& distance) { return (1 - distance.abs()).clamp_min(0); }

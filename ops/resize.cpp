@@ -5,8 +5,8 @@
 
 #include "ops/cast.h"
 #include "ops/families.h"
-#include "ops/fast/resample.h"
 #include "ops/interpolation.h"
+#include "ops/plain_operators.h"
 #include "rushlight/device.h"
 #include "rushlight/plan.h"
 #include "rushlight/shape_cache.h"
@@ -54,6 +54,8 @@ Tensor resample(const Tensor& x, int64_t axis, const Taps& taps) {
   return x.requires_grad() ? y : at::where(is_flat, first, y);
 }
 
+using Resample = decltype(TunedSteps::resample);
+
 struct Resizer {
   Mode mode = Mode::kNearest;
   Coordinates coordinates = Coordinates::kAsymmetric;
@@ -64,10 +66,10 @@ struct Resizer {
   bool antialias = false;
   float extrapolation = 0;
   std::optional<Ints> axes;
-  bool is_fast;
+  Resample tuned;  // Null under the plain plan.
   std::shared_ptr<const ShapeCache<Taps>> known_taps = std::make_shared<ShapeCache<Taps>>();
 
-  Resizer(const Node& node, const Target& target) : is_fast(target.plan == PlanKind::kFast) {
+  Resizer(const Node& node, Resample faster) : tuned(faster) {
     const size_t name = node.choice("mode", {"nearest", "linear", "cubic", "bilinear"});
     mode = name == 3 ? Mode::kLinear : static_cast<Mode>(name);
     if (node.op_type == "Upsample" || node.opset < 11) return;
@@ -180,7 +182,7 @@ struct Resizer {
       const Tensor at = positions(axis);
       return mode == Mode::kNearest || axis.output == 0 ? nearest(axis, at) : filtered(axis, at);
     };
-    if (!is_fast || std::max(axis.input, axis.output) > kLongestKept) return make();
+    if (!tuned || std::max(axis.input, axis.output) > kLongestKept) return make();
     ShapeKey key;
     key.add(Ints{axis.input, axis.output});
     for (const double real : {axis.given_scale.value_or(-1), axis.roi_start, axis.roi_end})
@@ -203,7 +205,9 @@ struct Resizer {
     Tensor outside;
     const auto resize = [&](Tensor y) {
       for (const Axis& axis : resized) {
-        y = (is_fast && fast::can_resample(y) ? fast::resample : resample)(y, axis.index, taps_of(axis));
+        const Taps taps = taps_of(axis);
+        const Tensor resampled = tuned ? tuned(y, axis.index, taps) : Tensor{};
+        y = resampled.defined() ? resampled : resample(y, axis.index, taps);
         if (coordinates != Coordinates::kCrop) continue;
         const Tensor at = positions(axis);
         const Tensor beyond = along_axis(upload((at < 0) | (at > axis.input - 1), y.device()), axis.index, y.dim());
@@ -219,34 +223,38 @@ struct Resizer {
   }
 };
 
-Kernel resize_11(const Node& node, const Target& target) {
-  return [resizer = Resizer(node, target)](const Value& x, const std::optional<Doubles>& roi,
-                                           const std::optional<Doubles>& scales, const std::optional<Ints>& sizes) {
+Kernel resize_11(const Node& node, Resample tuned) {
+  return [resizer = Resizer(node, tuned)](const Value& x, const std::optional<Doubles>& roi,
+                                          const std::optional<Doubles>& scales, const std::optional<Ints>& sizes) {
     return resizer(x, roi.value_or(Doubles{}), scales.value_or(Doubles{}), sizes.value_or(Ints{}));
   };
 }
 
-Kernel scales_as_input(const Node& node, const Target& target) {
-  return
-      [resizer = Resizer(node, target)](const Value& x, const Doubles& scales) { return resizer(x, {}, scales, {}); };
+Kernel scales_as_input(const Node& node, Resample tuned) {
+  return [resizer = Resizer(node, tuned)](const Value& x, const Doubles& scales) { return resizer(x, {}, scales, {}); };
 }
 
-Kernel scales_as_attribute(const Node& node, const Target& target) {
+Kernel scales_as_attribute(const Node& node, Resample tuned) {
   const Floats scales = node.attributes.contains("scales")
                             ? node.attr<Floats>("scales")
                             : Floats{1, 1, node.attr<float>("height_scale"), node.attr<float>("width_scale")};
-  return [resizer = Resizer(node, target), wide = Doubles(scales.begin(), scales.end())](const Value& x) {
+  return [resizer = Resizer(node, tuned), wide = Doubles(scales.begin(), scales.end())](const Value& x) {
     return resizer(x, {}, wide, {});
   };
 }
 
 }  // namespace
 
-void add_resize_ops(Registry& ops) {
-  ops.add("Resize", 10, scales_as_input);
-  ops.add("Resize", 11, resize_11);
-  ops.add("Upsample", 1, scales_as_attribute);
-  ops.add("Upsample", 9, scales_as_input);
+void add_resize_ops(Registry& ops, const TunedSteps& steps) {
+  const auto by_plan = [&](Kernel (*definition)(const Node&, Resample)) {
+    return [definition, tuned = steps.resample](const Node& node, const Target& target) {
+      return definition(node, target.plan == PlanKind::kFast ? tuned : nullptr);
+    };
+  };
+  ops.add("Resize", 10, by_plan(scales_as_input));
+  ops.add("Resize", 11, by_plan(resize_11));
+  ops.add("Upsample", 1, by_plan(scales_as_attribute));
+  ops.add("Upsample", 9, by_plan(scales_as_input));
 }
 
 }  // namespace rushlight::ops

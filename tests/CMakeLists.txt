@@ -8,7 +8,7 @@ add_custom_target(official_cases DEPENDS "${conformance_data}/complete")
 
 rushlight_add_objects(rushlight_test_cases tests LINK Catch2::Catch2 hwy::hwy nlohmann_json::nlohmann_json)
 set_source_files_properties(paths.cpp TARGET_DIRECTORY rushlight_test_cases PROPERTIES COMPILE_DEFINITIONS
-  "WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>;SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";CONFORMANCE_FOLDER=\"${conformance_data}\";PROGRAM=\"$<TARGET_FILE:rushlight_cli>\";EXAMPLE_OPERATORS=\"$<TARGET_FILE:example_operators>\"")
+  "WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}>;WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>;SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";CONFORMANCE_FOLDER=\"${conformance_data}\";PROGRAM=\"$<TARGET_FILE:rushlight_cli>\";EXAMPLE_OPERATORS=\"$<TARGET_FILE:example_operators>\"")
 add_executable(rushlight_tests)
 target_link_libraries(rushlight_tests PRIVATE rushlight_test_cases rushlight)
 add_dependencies(rushlight_tests rushlight_cli example_operators official_cases)

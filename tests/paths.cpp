@@ -10,6 +10,13 @@ fs::path& conformance_folder() {
 }
 fs::path example_operators() { return EXAMPLE_OPERATORS; }
 fs::path program_path() { return PROGRAM; }
+bool multiplies_bfloat16() {
+#if defined(__x86_64__) && WITH_ONEDNN
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
 bool decodes_images() { return WITH_IMAGES; }
 
 }  // namespace rushlight::test

@@ -141,4 +141,13 @@ Names fast_operators(const Model& model) {
   return names;
 }
 
+Names declined_operators(const Model& model, const Values& inputs) {
+  struct Listener : Observer {
+    Names names;
+    void declined(const Node& node) override { names.push_back(node.op_type); }
+  } listener;
+  run(Session(model), inputs, {.observer = &listener});
+  return listener.names;
+}
+
 }  // namespace rushlight::test

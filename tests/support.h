@@ -20,6 +20,7 @@ fs::path& conformance_folder();
 fs::path example_operators();
 fs::path program_path();
 bool decodes_images();
+bool multiplies_bfloat16();
 
 /// A new folder, removed with the object.
 class TemporaryFolder {
@@ -67,5 +68,7 @@ inline void check_node(const std::string& op, int64_t opset, const Values& input
 void check_plans_agree(const Model& model, const Values& inputs, double tolerance = 2e-5);
 /// The operators of the fast plan, in order.
 Names fast_operators(const Model& model);
+/// The operators whose fast kernel declines in a run of the fast plan, in order.
+Names declined_operators(const Model& model, const Values& inputs);
 
 }  // namespace rushlight::test

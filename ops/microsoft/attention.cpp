@@ -2,8 +2,8 @@
 #include "ops/attention.h"
 
 #include "ops/families.h"
-#include "ops/fast/attention.h"
 #include "ops/microsoft/expansion.h"
+#include "ops/plain_operators.h"
 #include "rushlight/plan.h"
 
 namespace rushlight::ops {
@@ -16,9 +16,9 @@ Tensor after(const OptionalTensor& past, const Tensor& x) { return past ? at::ca
 // What the attention operators have in common: heads, a scale, and masks that add a large negative number.
 class Heads {
  public:
-  Heads(const Node& node, const Target& target)
+  Heads(const Node& node, Attend core)
       : count(head_count(node, "num_heads")),
-        attend_(fast::attention_for(target)),
+        attend_(core),
         causal_(node.flag("unidirectional")),
         blocked_(node.attr("mask_filter_value", -10000.0F)) {
     if (const float scale = node.attr("scale", 0.0F); scale != 0) options_.scale = scale;
@@ -64,8 +64,8 @@ class Heads {
 };
 
 // Attention and QAttention after their projection. Keys and values are stacked in `past` and in the second output.
-Kernel projected_attention(const Node& node, const Target& target) {
-  return [heads = Heads(node, target), sizes = node.attr<Ints>("qkv_hidden_sizes", {}), keeps = node.has_output(1)](
+Kernel projected_attention(const Node& node, Attend core) {
+  return [heads = Heads(node, core), sizes = node.attr<Ints>("qkv_hidden_sizes", {}), keeps = node.has_output(1)](
              const Tensor& projected, const OptionalTensor& mask, const OptionalTensor& past,
              const OptionalTensor& extra) {
     require(projected.dim() == 3 && (sizes.empty() ? projected.size(2) % 3 == 0 : sizes.size() == 3),
@@ -98,12 +98,12 @@ void quantized_attention(Expansion& x) {
   attend_projected(x, {projected, x.input(5), x.input(8)});
 }
 
-Kernel multi_head_attention(const Node& node, const Target& target) {
+Kernel multi_head_attention(const Node& node, Attend core) {
   require(!node.has_output(3), "output qk is not supported");
   return
-      [heads = Heads(node, target)](const Tensor& q, const OptionalTensor& k, const OptionalTensor& v,
-                                    const OptionalTensor& bias, const OptionalTensor& mask, const OptionalTensor& extra,
-                                    const OptionalTensor& past_key, const OptionalTensor& past_value) {
+      [heads = Heads(node, core)](const Tensor& q, const OptionalTensor& k, const OptionalTensor& v,
+                                  const OptionalTensor& bias, const OptionalTensor& mask, const OptionalTensor& extra,
+                                  const OptionalTensor& past_key, const OptionalTensor& past_value) {
         // Q, K and V, or K and V, may come packed as [batch, length, heads, 3 or 2, size].
         Tensors parts{q};
         if (k) parts.push_back(*k);
@@ -127,18 +127,18 @@ Kernel multi_head_attention(const Node& node, const Target& target) {
       };
 }
 
-template <Kernel (*kDefinition)(const Node&, const Target&)>
-Kernel computed_in_float(const Node& node, const Target& target) {
-  return in_float(kDefinition(node, target));
+auto around_attention(const TunedSteps& steps, Kernel (*definition)(const Node&, Attend)) {
+  return
+      [=](const Node& node, const Target& target) { return in_float(definition(node, steps.attention_for(target))); };
 }
 
 }  // namespace
 
-void add_microsoft_attention_ops(Registry& ops) {
+void add_microsoft_attention_ops(Registry& ops, const TunedSteps& steps) {
   add_expanded(ops, "Attention", attention);
   add_expanded(ops, "QAttention", quantized_attention);
-  add_kernel(ops, "rushlight:ProjectedAttention", computed_in_float<projected_attention>);
-  add_kernel(ops, kDomain + "MultiHeadAttention", computed_in_float<multi_head_attention>);
+  add_kernel(ops, "rushlight:ProjectedAttention", around_attention(steps, projected_attention));
+  add_kernel(ops, kDomain + "MultiHeadAttention", around_attention(steps, multi_head_attention));
 }
 
 }  // namespace rushlight::ops

@@ -3,8 +3,8 @@
 
 #include "ops/attention.h"
 #include "ops/families.h"
-#include "ops/fast/attention.h"
 #include "ops/microsoft/expansion.h"
+#include "ops/plain_operators.h"
 #include "rushlight/device.h"
 
 namespace rushlight::ops {
@@ -80,8 +80,8 @@ Cached in_sliding_cache(const OptionalTensor& past, const Tensor& added, const S
 
 class GroupQueryAttention {
  public:
-  GroupQueryAttention(const Node& node, const Target& target)
-      : attend_(fast::attention_for(target)),
+  GroupQueryAttention(const Node& node, Attend core)
+      : attend_(core),
         heads_(head_count(node, "num_heads")),
         key_heads_(head_count(node, "kv_num_heads")),
         window_(node.attr<int64_t>("local_window_size", -1)),
@@ -219,10 +219,10 @@ Tensor visible_blocks(const Tensor& given_rows, const Tensor& given_columns, con
 }
 
 // The heads take the layouts in turn.
-Kernel sparse_attention(const Node& node, const Target& target) {
+Kernel sparse_attention(const Node& node, Attend core) {
   const auto block_size = node.attr<int64_t>("sparse_block_size");
   require(block_size > 0, "sparse_block_size must be positive");
-  const auto kernel = [block_size, heads = head_count(node, "num_heads"), dense = GroupQueryAttention(node, target)](
+  const auto kernel = [block_size, heads = head_count(node, "num_heads"), dense = GroupQueryAttention(node, core)](
                           const Tensor& q, const OptionalTensor& k, const OptionalTensor& v, const Tensor& past_key,
                           const Tensor& past_value, const Tensor& rows, const Tensor& columns, int64_t total,
                           const Ints& lengths, const OptionalTensor& cos, const OptionalTensor& sin) {
@@ -241,10 +241,13 @@ Kernel sparse_attention(const Node& node, const Target& target) {
 
 }  // namespace
 
-void add_microsoft_group_query_ops(Registry& ops) {
-  add_kernel(ops, kDomain + "GroupQueryAttention",
-             [](const Node& node, const Target& target) { return in_float(GroupQueryAttention(node, target)); });
-  add_kernel(ops, kDomain + "SparseAttention", sparse_attention);
+void add_microsoft_group_query_ops(Registry& ops, const TunedSteps& steps) {
+  add_kernel(ops, kDomain + "GroupQueryAttention", [steps](const Node& node, const Target& target) {
+    return in_float(GroupQueryAttention(node, steps.attention_for(target)));
+  });
+  add_kernel(ops, kDomain + "SparseAttention", [steps](const Node& node, const Target& target) {
+    return sparse_attention(node, steps.attention_for(target));
+  });
 }
 
 }  // namespace rushlight::ops

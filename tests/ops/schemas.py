@@ -42,7 +42,8 @@ def entry(schema):
 
 def files_naming(op_type):
     in_a_string = re.compile(rf'"[^"\n]*\b{op_type}\b[^"\n]*"')
-    sources = [path for folder in ("ops", "runtime", "toolkit") for path in (ROOT / folder).rglob("*.cpp")]
+    folders = ("fast", "kernels", "ops", "runtime", "toolkit")
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*.cpp")]
     return sorted(str(path.relative_to(ROOT)) for path in sources if in_a_string.search(path.read_text()))
 
 

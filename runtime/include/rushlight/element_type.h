@@ -1,16 +1,12 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include "rushlight/api.h"
+#include "rushlight/tensor.h"
 
 namespace RUSHLIGHT_API rushlight {
-
-using at::Tensor;
 
 /// ONNX's element types, with ONNX's numbers. Each but kString has an ATen dtype of its own. ATen has no float6, so
 /// its UInt6 stands for float6e2m3, and its Int6 for float6e3m2.

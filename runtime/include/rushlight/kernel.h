@@ -59,8 +59,6 @@ class Call {
 };
 
 using OptionalTensor = std::optional<Tensor>;
-using Tensors = std::vector<Tensor>;
-using Doubles = std::vector<double>;
 
 namespace detail {
 

@@ -12,8 +12,6 @@
 
 namespace RUSHLIGHT_API rushlight {
 
-using Ints = std::vector<int64_t>;
-using Floats = std::vector<float>;
 using Names = std::vector<std::string>;
 
 /// A tensor of strings, in row-major order.
@@ -108,9 +106,6 @@ void check_type(const Value& value, const Type& declared);
 std::string describe(at::IntArrayRef shape);
 std::string describe(const Type& type);
 std::string describe(const Value& value);
-
-/// The product of the sizes. Throws if one is negative, or if no tensor may be so large.
-int64_t element_count(at::IntArrayRef shape);
 
 /// The elements of a tensor of any shape, read on the host.
 Ints to_ints(const Tensor& tensor);

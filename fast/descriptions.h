@@ -1,0 +1,102 @@
+// The structs that fused nodes hold in `Node::details`. Rules write them, and later rules and kernels read them.
+#pragma once
+
+#include "fast/common.h"
+#include "kernels/recurrent/cells.h"
+#include "ops/conv.h"
+#include "ops/microsoft/blockwise.h"
+
+namespace rushlight::fast {
+
+struct Activation {
+  const simd::PointwiseFunction* function = nullptr;
+  Floats parameters;  ///< Its operands after the first.
+
+  /// These two kinds are applied in registers, and only they may have parameters.
+  bool clamps() const { return function->name == "Relu" || function->name == "Clip"; }
+  bool leaks() const { return function->name == "LeakyRelu" || function->name == "PRelu"; }
+};
+
+/// What a layer does to its sums as it writes them, in this order.
+struct Epilogue {
+  Tensor bias;
+  bool has_residual = false;  ///< It is the node's last input.
+  std::optional<Activation> activation;
+};
+
+/// The weights are [depth, columns].
+struct Linear {
+  std::optional<int64_t> rank;  ///< That its input must have.
+};
+
+/// The weights are [depth, columns] of 8 bits. The inputs are the three outputs of a DynamicQuantizeLinear.
+struct QuantizedLinear {
+  Tensor scale;
+  Tensor zero_point;
+};
+
+/// MatMulNBits. The weights and the two tensors are as `BlockwiseWeights` takes them.
+struct BlockwiseLinear {
+  microsoft::BlockwiseMatrix matrix;
+  Tensor scales;
+  Tensor zero_points;
+};
+
+/// Conv or ConvTranspose. The inputs are images that stand side by side along the channels.
+struct Conv {
+  Convolution convolution;
+  bool is_transposed = false;
+  bool keeps_pixels = false;  ///< It has neither strides nor pads.
+};
+
+/// A BatchNormalization that no weights could absorb. Its own are a scale for each channel, and its inputs a Conv's.
+struct ChannelAffine {
+  Tensor mean;
+};
+
+/// A node with constant weights and an epilogue.
+struct Layer {
+  std::variant<Linear, QuantizedLinear, BlockwiseLinear, Conv, ChannelAffine> form;
+  Tensor weights;
+  Epilogue epilogue;
+
+  /// Null if it has another form.
+  template <class Form>
+  const Form* as() const {
+    return std::get_if<Form>(&form);
+  }
+};
+
+/// A depthwise convolution with the dense one before it, the 1x1 after it, or both.
+struct SeparableConv {
+  std::vector<Layer> chain;
+};
+
+/// Layer or RMS normalization. The inputs are x, the scale and the bias.
+struct Normalize {
+  bool centred = false;
+  float epsilon = 0;
+  int64_t axis = 0;
+};
+
+/// Attention that a graph spells out.
+struct SpelledAttention {
+  enum Input : uint8_t {
+    kQuery,
+    kKeys,
+    kValues,
+    kBias,
+    kQueryFactor,
+    kKeyFactor,
+    kScoreFactor,
+    kScoreDivisor,
+    kInputs
+  };
+  int64_t axis = 0;  ///< Of the Softmax.
+  bool nan_to_zero = false;
+};
+
+/// The inputs of LSTM and GRU. Their fused nodes have the same, and hold a `RecurrentLayer`.
+enum RecurrentInput : uint8_t { kX, kW, kR, kB, kLengths, kHidden, kCell, kPeepholes };
+
+}  // namespace rushlight::fast

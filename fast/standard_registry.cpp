@@ -1,0 +1,31 @@
+// The plain operators, and the fast plan on top of them.
+#include "fast/fused/attention.h"
+#include "fast/fused/operators.h"
+#include "fast/rewrite/rules.h"
+#include "kernels/conv/resample.h"
+#include "ops/plain_operators.h"
+
+namespace rushlight {
+
+const Registry& standard_registry() {
+  static const Registry kRegistry = [] {
+    using namespace fast;
+    Registry registry;
+    add_plain_operators(registry, {attention_for, resample});
+    for (const auto add : {add_fused_attention, add_fused_convolutions, add_fused_normalizations, add_fused_pointwise,
+                           add_fused_products, add_fused_recurrent, add_programs, add_tuned_kernels}) {
+      add(registry);
+    }
+    // Within a stage, a node is offered to the rules in this order.
+    for (const auto add :
+         {add_simplifications, add_widening, add_recognitions, add_attention_rules, add_linear_rules, add_conv_rules,
+          add_epilogue_rules, add_normalization_rules, add_recurrent_rules, add_pointwise_rules, add_program_passes}) {
+      add(registry);
+    }
+    registry.seal();
+    return registry;
+  }();
+  return kRegistry;
+}
+
+}  // namespace rushlight

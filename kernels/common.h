@@ -1,0 +1,52 @@
+// What all tuned kernels share.
+#pragma once
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <atomic>
+#include <mutex>
+#include "kernels/parallel.h"
+#include "kernels/simd/simd.h"
+#include "runtime/shapes/sizes.h"
+#include "rushlight/error.h"
+#include "rushlight/memory.h"
+#include "rushlight/tensor.h"
+
+namespace rushlight::kernels {
+
+inline const float* floats(const Tensor& tensor) { return tensor.defined() ? tensor.const_data_ptr<float>() : nullptr; }
+
+/// Whether a weight is a whole number or a simple fraction such as 3/16, as in a filter that counts, blurs or takes
+/// differences. The products of such weights with whole numbers add up exactly, and models rely on that.
+bool is_exact_weight(float weight);
+
+/// The tensor itself if it has this layout, and otherwise a pooled copy that has.
+Tensor dense(const Tensor& x, at::MemoryFormat format = at::MemoryFormat::Contiguous);
+
+/// Applies an epilogue to sums that another library has written, in rows of `columns`.
+void finish_rows(const Tensor& y, int64_t columns, const simd::Epilogue& epilogue);
+
+/// A value that is made when it is first needed, once, whichever thread asks.
+template <class T>
+class Lazy {
+ public:
+  template <class Make>
+  const T& get(const Make& make) const {
+    if (!state_->is_made.load(std::memory_order_acquire)) {
+      const std::scoped_lock lock(state_->mutex);
+      if (!state_->value) state_->value = std::make_unique<T>(make());
+      state_->is_made.store(true, std::memory_order_release);
+    }
+    return *state_->value;
+  }
+
+ private:
+  struct State {
+    std::atomic<bool> is_made = false;
+    std::mutex mutex;
+    std::unique_ptr<T> value;
+  };
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+}  // namespace rushlight::kernels

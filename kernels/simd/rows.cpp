@@ -1,0 +1,280 @@
+#include <cmath>
+#include <vector>
+
+#include "kernels/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+// After it, like all that is compiled for each instruction set.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "kernels/simd/vector-inl.h"
+// After the vectors that it uses.
+#include "kernels/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::simd::HWY_NAMESPACE {
+namespace {
+
+using V = Vector;
+
+void finish(float* row, int64_t count, const Epilogue& epilogue) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V sum = epilogue.bias ? hn::Add(at.load(row + i), at.load(epilogue.bias + i)) : at.load(row + i);
+    at.store(rectify(sum, epilogue, i, at), row + i);
+  });
+  activate(row, count, epilogue);
+}
+
+// The sum of `term(offset, access)` over a row. Blocks keep the rounding of a long row small.
+template <class Term>
+HWY_INLINE float total(int64_t count, const Term& term) {
+  constexpr int64_t kBlock = 64 * kLanes;
+  double result = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    V sums = splat(0);
+    for_vectors(std::min(kBlock, count - first),
+                [&](int64_t i, auto at) HWY_ATTR { sums = hn::Add(sums, at.or_else(term(first + i, at), splat(0))); });
+    result += hn::ReduceSum(kFloats, sums);
+  }
+  return static_cast<float>(result);
+}
+
+float sum(const float* row, int64_t count) {
+  return total(count, [&](int64_t i, auto at) HWY_ATTR { return at.load(row + i); });
+}
+
+HWY_FLATTEN float mean(const float* row, int64_t count) {
+  WideSums sums;
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { sums.add(at.load(row + i)); });
+  return static_cast<float>(sums.total() / static_cast<double>(count));
+}
+
+HWY_FLATTEN void add_columns(double* sums, const float* in, int64_t rows, int64_t stride, int64_t columns) {
+  constexpr int64_t kBlock = 64;  // Rows that stay in cache while their columns are visited in turn.
+  for (int64_t first = 0; first < rows; first += kBlock) {
+    for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+      WideSums block;
+      for (int64_t row = first; row < std::min(first + kBlock, rows); ++row) block.add(at.load(in + row * stride + i));
+      double lanes[kLanes];
+      block.store(lanes);
+      for (size_t lane = 0; lane < at.count; ++lane) (sums + i)[lane] += lanes[lane];
+    });
+  }
+}
+
+HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scale, const float* bias,
+                         bool nan_to_zero) {
+  V highest = splat(-HUGE_VALF);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V score = hn::MulAdd(at.load(row + i), splat(scale), bias ? at.load(bias + i) : splat(0));
+    at.store(score, out + i);
+    highest = hn::Max(highest, at.or_else(score, highest));
+  });
+  highest = hn::MaxOfLanes(kFloats, highest);
+  // NaN, or an infinite maximum, reaches this sum, and through it the whole row.
+  const float divisor = total(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V power = exp(hn::Sub(at.load(out + i), highest));
+    at.store(power, out + i);
+    return power;
+  });
+  if (nan_to_zero && std::isnan(divisor)) {
+    std::fill_n(out, count, 0.0F);
+    return;
+  }
+  const V factor = splat(1 / divisor);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(hn::Mul(at.load(out + i), factor), out + i); });
+}
+
+// The 1 that the largest element contributes is kept out of the sum, where it would round away the small terms.
+HWY_FLATTEN void log_softmax(float* out, const float* row, int64_t count) {
+  V highest = splat(-HUGE_VALF);
+  for_vectors(count,
+              [&](int64_t i, auto at) HWY_ATTR { highest = hn::Max(highest, at.or_else(at.load(row + i), highest)); });
+  highest = hn::MaxOfLanes(kFloats, highest);
+  V largest = splat(0);  // How many there are, in each lane.
+  const float others = total(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V shifted = hn::Sub(at.load(row + i), highest);
+    const auto is_largest = hn::Eq(at.or_else(shifted, splat(-1)), splat(0));
+    largest = hn::Add(largest, truth(is_largest));
+    return hn::IfThenZeroElse(is_largest, exp(shifted));
+  });
+  const V logarithm = splat(std::log1p(others + (hn::ReduceSum(kFloats, largest) - 1)));
+  for_vectors(count, [&](int64_t i, auto at)
+                         HWY_ATTR { at.store(hn::Sub(hn::Sub(at.load(row + i), highest), logarithm), out + i); });
+}
+
+HWY_FLATTEN void normalize(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
+                           const float* bias) {
+  const V centre = splat(centred ? mean(row, count) : 0);
+  const float squares = total(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V deviation = hn::Sub(at.load(row + i), centre);
+    return hn::Mul(deviation, deviation);
+  });
+  const V factor = splat(1 / std::sqrt(squares / static_cast<float>(count) + epsilon));
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    V y = hn::Mul(hn::Sub(at.load(row + i), centre), factor);
+    if (scale) y = hn::Mul(y, at.load(scale + i));
+    at.store(bias ? hn::Add(y, at.load(bias + i)) : y, out + i);
+  });
+}
+
+HWY_FLATTEN void normalize_columns(float* out, const float* in, int64_t rows, int64_t stride, int64_t columns,
+                                   bool centred, float epsilon, const float* scale, const float* bias) {
+  std::vector<double> sums(static_cast<size_t>(columns));
+  if (centred) add_columns(sums.data(), in, rows, stride, columns);
+  std::vector<float> means;
+  for (const double column : sums) means.push_back(static_cast<float>(column / static_cast<double>(rows)));
+  constexpr int64_t kBlock = 128;  // Rows that are summed apart, which keeps the rounding small.
+  std::vector<float> factors(means.size());
+  for (int64_t first = 0; first < rows; first += kBlock) {
+    for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+      V squares = splat(0);
+      for (int64_t row = first; row < std::min(first + kBlock, rows); ++row) {
+        const V deviation = hn::Sub(at.load(in + row * stride + i), at.load(means.data() + i));
+        squares = hn::MulAdd(deviation, deviation, squares);
+      }
+      at.store(hn::Add(at.load(factors.data() + i), squares), factors.data() + i);
+    });
+  }
+  for (float& factor : factors) factor = 1 / std::sqrt(factor / static_cast<float>(rows) + epsilon);
+  for (int64_t row = 0; row < rows; ++row, in += stride, out += stride) {
+    for_vectors(columns, [&](int64_t i, auto at) HWY_ATTR {
+      V y = hn::Mul(hn::Sub(at.load(in + i), at.load(means.data() + i)), at.load(factors.data() + i));
+      if (scale) y = hn::Mul(y, at.load(scale + i));
+      at.store(bias ? hn::Add(y, at.load(bias + i)) : y, out + i);
+    });
+  }
+}
+
+void blend(float* out, const float* in, int64_t count, const int64_t* rows, const float* weights, int64_t taps,
+           int64_t tap_stride) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V first = at.load(in + rows[0] * count + i);
+    V sum = hn::Mul(first, splat(weights[0]));
+    auto is_flat = hn::Eq(first, first);
+    for (int64_t tap = tap_stride; tap < taps * tap_stride; tap += tap_stride) {
+      const V value = at.load(in + rows[tap] * count + i);
+      sum = hn::MulAdd(value, splat(weights[tap]), sum);
+      is_flat = hn::And(is_flat, hn::Eq(value, first));
+    }
+    at.store(hn::IfThenElse(is_flat, first, sum), out + i);
+  });
+}
+
+HWY_INLINE void transpose_four(float* out, int64_t out_stride, const float* in, int64_t in_stride) {
+  constexpr hn::FixedTag<float, 4> kFour;
+  const auto row = [&](int i) HWY_ATTR { return hn::LoadU(kFour, in + i * in_stride); };
+  const auto store_pair = [&](int first, auto even, auto odd) HWY_ATTR {
+    hn::StoreU(hn::InterleaveLower(kFour, even, odd), kFour, out + first * out_stride);
+    hn::StoreU(hn::InterleaveUpper(kFour, even, odd), kFour, out + (first + 1) * out_stride);
+  };
+  const auto a = row(0);
+  const auto b = row(1);
+  const auto c = row(2);
+  const auto d = row(3);
+  store_pair(0, hn::InterleaveLower(kFour, a, c), hn::InterleaveLower(kFour, b, d));
+  store_pair(2, hn::InterleaveUpper(kFour, a, c), hn::InterleaveUpper(kFour, b, d));
+}
+
+void transpose(float* out, int64_t out_stride, const float* in, int64_t in_stride, int64_t rows, int64_t columns) {
+  constexpr int64_t kLine = 16;  // Each cache line of the input is read once.
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t first = 0; first < whole_columns; first += kLine) {
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+      for (int64_t column = first; column < std::min(first + kLine, whole_columns); column += 4)
+        transpose_four(out + column * out_stride + row, out_stride, in + row * in_stride + column, in_stride);
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column)
+      out[column * out_stride + row] = in[row * in_stride + column];
+  }
+}
+
+void dots(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count) {
+  for (int64_t other = 0; other < other_count; ++other, others += stride) {
+    V sums = splat(0);
+    for_vectors(count,
+                [&](int64_t i, auto at) HWY_ATTR { sums = hn::MulAdd(at.load(row + i), at.load(others + i), sums); });
+    out[other] = hn::ReduceSum(kFloats, sums);
+  }
+}
+
+std::pair<float, float> range(const float* row, int64_t count) {
+  V lowest = splat(HUGE_VALF);
+  V highest = splat(-HUGE_VALF);
+  auto any_nan = hn::MaskFalse(kFloats);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V x = at.or_else(at.load(row + i), splat(row[0]));
+    lowest = hn::Min(lowest, x);
+    highest = hn::Max(highest, x);
+    any_nan = hn::Or(any_nan, hn::IsNaN(x));
+  });
+  if (!hn::AllFalse(kFloats, any_nan)) return {NAN, NAN};
+  return {hn::ReduceMin(kFloats, lowest), hn::ReduceMax(kFloats, highest)};
+}
+
+void quantize(uint8_t* out, const float* row, int64_t count, float scale, float zero_point) {
+  constexpr hn::Rebind<uint8_t, Lanes> kBytes;
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V level = hn::Add(hn::Round(hn::Div(at.load(row + i), splat(scale))), splat(zero_point));
+    const V saturated = hn::Min(hn::IfThenElseZero(hn::Gt(level, splat(0)), level), splat(UINT8_MAX));
+    hn::StoreN(hn::DemoteTo(kBytes, hn::ConvertInRangeTo(hn::RebindToSigned<Lanes>{}, saturated)), kBytes, out + i,
+               at.count);
+  });
+}
+
+void expand_codes(float* out, const float* codes, int64_t words, int64_t width, int bits, const float* scales,
+                  const float* zero_points) {
+  constexpr hn::RebindToSigned<Lanes> kWords;
+  const auto mask = hn::Set(kWords, (1 << bits) - 1);
+  for (int64_t column = 0; column < width; column += kLanes) {
+    const V scale = Whole::load(scales + column);
+    const V zero_point = Whole::load(zero_points + column);
+    float* next = out + column;
+    for (int64_t word = 0; word < words; ++word) {
+      const auto all = hn::BitCast(kWords, Whole::load(codes + word * width + column));
+      for (int shift = 0; shift < 32; shift += bits, next += width) {
+        Whole::store(
+            hn::Mul(hn::Sub(hn::ConvertTo(kFloats, hn::And(hn::ShiftRightSame(all, shift), mask)), zero_point), scale),
+            next);
+      }
+    }
+  }
+}
+
+HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64_t count) {
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const V added = hn::Mul(sigmoid(at.load(gates + i)), tanh(at.load(gates + 3 * count + i)));
+    at.store(hn::MulAdd(sigmoid(at.load(gates + 2 * count + i)), at.load(cell + i), added), cell + i);
+  });
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    at.store(hn::Mul(sigmoid(at.load(gates + count + i)), tanh(at.load(cell + i))), hidden + i);
+  });
+}
+
+}  // namespace
+
+RowKernels row_kernels() {
+  return {finish, softmax, log_softmax, normalize, normalize_columns, blend,        transpose, dots,
+          sum,    mean,    add_columns, range,     quantize,          expand_codes, lstm_step};
+}
+
+}  // namespace rushlight::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::simd {
+
+HWY_EXPORT(row_kernels);
+
+const RowKernels& rows() {
+  static const RowKernels kKernels = HWY_DYNAMIC_DISPATCH(row_kernels)();
+  return kKernels;
+}
+
+}  // namespace rushlight::simd
+#endif

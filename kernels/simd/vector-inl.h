@@ -1,0 +1,105 @@
+// What the vector kernels share. Highway includes this once for each instruction set, so it has no guard.
+#include <hwy/highway.h>
+
+#include "kernels/simd/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Lanes = hn::ScalableTag<float>;
+using Vector = hn::Vec<Lanes>;
+inline constexpr Lanes kFloats;
+inline constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
+
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+
+/// Access to a whole vector, or to the first lanes of one.
+struct Whole {
+  static HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+  static HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
+  static HWY_INLINE Vector or_else(Vector value, Vector /*fill*/) { return value; }
+  static constexpr size_t count = kLanes;
+};
+struct Part {
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadN(kFloats, from, count); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, kFloats, to, count); }
+  HWY_INLINE Vector or_else(Vector value, Vector fill) const {
+    return hn::IfThenElse(hn::FirstN(kFloats, count), value, fill);
+  }
+  size_t count;
+};
+
+/// Calls `body(offset, access)` for each vector of a row.
+template <class Body>
+HWY_INLINE void for_vectors(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, Whole{});
+  if (i < count) body(i, Part{static_cast<size_t>(count - i)});
+}
+
+/// Calls `body(i)` for i below kCount, unrolled, so that arrays indexed by i stay in registers.
+template <int kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i) body(i);
+}
+
+/// A sum for each lane of a vector of floats, in double.
+class WideSums {
+ public:
+  HWY_INLINE WideSums() : lower_(hn::Zero(kDoubles)), upper_(hn::Zero(kDoubles)) {}
+
+  HWY_INLINE void add(Vector x) {
+    lower_ = hn::Add(lower_, hn::PromoteLowerTo(kDoubles, x));
+    upper_ = hn::Add(upper_, hn::PromoteUpperTo(kDoubles, x));
+  }
+  HWY_INLINE double total() const { return hn::ReduceSum(kDoubles, hn::Add(lower_, upper_)); }
+  HWY_INLINE void store(double* to) const {
+    hn::StoreU(lower_, kDoubles, to);
+    hn::StoreU(upper_, kDoubles, to + kLanes / 2);
+  }
+  HWY_INLINE Vector times(double factor) const {
+    const auto narrowed = [&](Doubles sums) HWY_ATTR {
+      return hn::DemoteTo(hn::Half<Lanes>{}, hn::Mul(sums, hn::Set(kDoubles, factor)));
+    };
+    return hn::Combine(kFloats, narrowed(upper_), narrowed(lower_));
+  }
+
+ private:
+  static constexpr hn::Repartition<double, Lanes> kDoubles{};
+  using Doubles = hn::Vec<hn::Repartition<double, Lanes>>;
+  Doubles lower_;
+  Doubles upper_;
+};
+
+/// NaN in `x` stays.
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+#if HWY_ARCH_X86  // Where either operand is NaN, these instructions give the second.
+  return hn::Min(high, hn::Max(low, x));
+#else
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Min(high, hn::Max(low, x)));
+#endif
+}
+
+HWY_INLINE Vector leak(Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, slope), x); }
+
+/// NaN in either stays.
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a); }
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a); }
+
+/// The steps of an epilogue after the bias and before the activation, for the vector at `offset` of the output.
+template <class Access>
+HWY_INLINE Vector rectify(Vector sum, const Epilogue& epilogue, int64_t offset, Access access) {
+  if (epilogue.residual) sum = hn::Add(sum, access.load(epilogue.residual + offset));
+  if (epilogue.slope != 1) sum = leak(sum, splat(epilogue.slope));
+  return epilogue.clamps ? clamp(sum, splat(epilogue.low), splat(epilogue.high)) : sum;
+}
+
+HWY_INLINE void activate(float* row, int64_t count, const Epilogue& epilogue) {
+  if (epilogue.activation) epilogue.activation(row, row, row, row, count);
+}
+
+}  // namespace rushlight::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
