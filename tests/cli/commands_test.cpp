@@ -128,7 +128,9 @@ TEST_CASE("compare gives a verdict, a page and a reproducer", "[cli]") {
   CHECK(outcome.json()["culprits"][0]["op"] == "Relu");
   CHECK_THAT(read_file(shell.folder / "r.html"), ContainsSubstring("wrong result"));
   CHECK(shell("test case").out == "1 passed, 0 failed\n");
-  CHECK(shell(compare + "--load-outputs d.npz --atol y:0.2").out.starts_with("match: 2 values checked"));
+  CHECK(shell(compare + "--load-outputs d.npz --atol y:0.12").out.starts_with("match: 2 values checked"));
+  // The root mean square of y is 1.41, so this bound would let an error of 14% pass.
+  CHECK(shell(compare + "--load-outputs d.npz --atol y:0.2").status == 3);
   CHECK(shell(compare + "--against '--precision f16'").status == 0);
   CHECK(shell(compare + "--against-model m.onnx").status == 0);
   check_refused(shell(compare), "--load-outputs");

@@ -245,6 +245,16 @@ TEST_CASE("An infinity may be cast to any integer, and a number only to its own"
   CHECK(verdict_on(model, x, cast("[77,3]")) == kMismatch);
 }
 
+TEST_CASE("What is computed from a cast infinity is open too", "[parity]") {
+  const Model model = model_of("g (x) => (y) <int64 n = {16}> { i = Cast <to = 7> (x)  y = Add (i, n) }");
+  const auto verdict = [&](const char* y) {
+    const Feeds dump{{"i", ints("[-2147483648,2]")}, {"y", ints(y)}};
+    return compare(model, {{"x", at::tensor({-HUGE_VALF, 2.5F})}}, dump).verdict();
+  };
+  CHECK(verdict("[-2147483648,18]") == kMatch);
+  CHECK(verdict("[-2147483648,19]") == kMismatch);
+}
+
 TEST_CASE("An exact half is no near-tie", "[parity]") {
   const Model model = model_of("g (x) => (y) <float s = {0.5}> { y = QuantizeLinear (x, s) }");
   CHECK(verdict_on(model, floats("[1.25]").tensor(), of("uint8", "[3]").tensor()) == kMismatch);

@@ -36,13 +36,24 @@ Finding finding_of(const Measurement& result) {
   return {.detail = text("{} of {} elements are out of bounds{}", result.wrong, result.count, by)};
 }
 
-// The standard leaves open which integer an infinity or NaN is cast to, so there the referee's is put in. Nothing if
-// that changes no element.
-std::optional<Value> without_undefined(const Node& node, const Tracks& inputs, const Value& given, const Value& local) {
-  const bool casts_reals = (node.is("Cast") || node.is("CastLike")) && is_real(inputs[0].local);
-  if (!casts_reals || !local.is_tensor() || !c10::isIntegralType(local.tensor().scalar_type(), false))
-    return std::nullopt;
-  const Value defined = at::where(inputs[0].local.tensor().isfinite(), given.tensor(), local.tensor());
+// The standard leaves open which integer an infinity or NaN is cast to, and so what arithmetic makes of that.
+Tensor open_elements(const Node& node, const Tracks& inputs, const Value& output) {
+  if (!output.is_tensor() || !c10::isIntegralType(output.tensor().scalar_type(), false)) return {};
+  const bool is_cast = node.is("Cast") || node.is("CastLike");
+  if (is_cast && is_real(inputs[0].local)) return ~inputs[0].local.tensor().isfinite();
+  const auto is_node = [&](const char* op) { return node.is(op); };
+  if (!is_cast && std::ranges::none_of(std::array{"Abs", "Add", "Div", "Mul", "Neg", "Sub"}, is_node)) return {};
+  Tensor open;
+  for (const Track& input : inputs | std::views::take(is_cast ? 1 : 2)) {
+    if (input.open_elements.defined()) open = open.defined() ? open | input.open_elements : input.open_elements;
+  }
+  return open;
+}
+
+// The suspect's value with the referee's in the open elements. Nothing if that changes none.
+std::optional<Value> without_open_elements(const Value& given, const Track& track) {
+  if (!track.open_elements.defined()) return std::nullopt;
+  const Value defined = at::where(track.open_elements, track.local.tensor(), given.tensor());
   return distance_between(defined, given).absolute > 0 ? std::optional(defined) : std::nullopt;
 }
 
@@ -139,6 +150,7 @@ Tracks Judge::walk(const Graph& graph, Tracks inputs, const std::string& suffix)
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (!node.has_output(i)) continue;
+      outcomes.at(i).track.open_elements = open_elements(node, arguments, outcomes.at(i).track.local);
       Track track = settle(node, arguments, node.outputs[i], suffix, std::move(outcomes.at(i)));
       if (readers[node.outputs[i]] > 0) live[node.outputs[i]] = std::move(track);
     }
@@ -220,7 +232,7 @@ void Judge::judge(const Node& node, const Tracks& inputs, const std::string& nam
   const auto output = static_cast<size_t>(std::ranges::find(node.outputs, name) - node.outputs.begin());
   std::optional<Finding> finding = check_form(given, track, check);
   if (!finding && !is_drawn) {
-    const std::optional<Value> defined = without_undefined(node, inputs, given, track.local);
+    const std::optional<Value> defined = without_open_elements(given, track);
     if (defined)
       report_.remarks.push_back(
           text("'{}' has another integer for an infinity or NaN, which the standard leaves open", check.value));

@@ -34,6 +34,8 @@ struct Track {
   bool holds_labels = false;
   /// The suspect computed it, and has shown it.
   bool is_given = false;
+  /// Where it is an infinity or NaN cast to an integer, or is computed from one. It may be undefined, and broadcasts.
+  Tensor open_elements;
   /// Its place in the Lineage.
   size_t origin = 0;
 
