@@ -55,7 +55,8 @@ class Primitives {
       return description ? Entry{description, dnnl::primitive(description), packed(description.weights_desc())}
                          : Entry{};
     };
-    constexpr size_t kBytesOfAPrimitive = size_t{256} << 10;  // An estimate: oneDNN does not say how large its code is.
+    // An estimate: oneDNN does not say how large its code is.
+    static constexpr size_t kBytesOfAPrimitive = size_t{256} << 10;
     const auto entry = entries_.get(key, make, [](const Entry&) { return kBytesOfAPrimitive; });
     if (!entry->primitive) return false;
     const dnnl::primitive_desc& description = entry->description;

@@ -35,6 +35,7 @@ using Item = std::shared_ptr<const void>;
 constexpr size_t kBytesOfAnEntry = 1024;
 
 // The items of all caches. Its lock is taken before that of a table.
+// NOLINTNEXTLINE(bugprone-random-generator-seed): any sequence will do.
 class Ledger {
  public:
   // Never destroyed: a session may outlive every other static.
@@ -81,7 +82,7 @@ class Ledger {
   std::mutex mutex_;
   std::vector<Ticket> tickets_;
   size_t bytes_ = 0;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): any sequence will do.
+  std::minstd_rand random_;
 };
 
 }  // namespace

@@ -21,7 +21,9 @@ Tensor poisoned(const Tensor& x) {
 
 // A kernel that declined would only compare the plain plan with itself.
 void check_fast_kernels(const Model& model, const Values& inputs, double tolerance = 2e-5) {
-  CHECK(declined_operators(model, inputs) == Names{});
+  const Names declined = declined_operators(model, inputs);
+  CAPTURE(declined);
+  CHECK(declined.empty());
   check_plans_agree(model, inputs, tolerance);
 }
 
