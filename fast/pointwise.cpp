@@ -1,4 +1,5 @@
 #include "fast/pointwise.h"
+
 #include <cmath>
 
 namespace rushlight::fast {

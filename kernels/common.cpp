@@ -1,4 +1,5 @@
 #include "kernels/common.h"
+
 #include <cmath>
 
 namespace rushlight::kernels {

@@ -3,8 +3,10 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+
 #include <atomic>
 #include <mutex>
+
 #include "kernels/parallel.h"
 #include "kernels/simd/simd.h"
 #include "runtime/shapes/sizes.h"

@@ -1,5 +1,7 @@
 #include "kernels/layout.h"
+
 #include <algorithm>
+
 #include "kernels/conv/image.h"
 
 namespace rushlight::kernels {

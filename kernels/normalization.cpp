@@ -1,4 +1,5 @@
 #include "kernels/normalization.h"
+
 #include <algorithm>
 
 namespace rushlight::kernels {

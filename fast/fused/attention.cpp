@@ -1,5 +1,7 @@
 #include "fast/fused/attention.h"
+
 #include <cmath>
+
 #include "fast/fused/operators.h"
 #include "kernels/attention/attention.h"
 

@@ -1,5 +1,7 @@
 #include "fast/fused/epilogue.h"
+
 #include <ATen/ExpandUtils.h>
+
 #include <cmath>
 
 namespace rushlight::fast {

@@ -1,7 +1,8 @@
-#include "fast/pointwise.h"
 #include <algorithm>
 #include <unordered_map>
+
 #include "fast/fused/operators.h"
+#include "fast/pointwise.h"
 #include "kernels/pointwise/stream.h"
 
 namespace rushlight::fast {

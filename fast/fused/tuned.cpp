@@ -1,6 +1,7 @@
 // Faster kernels for single standard operators on floats. They need no rule: the plain kernel runs if one declines.
 #include <algorithm>
 #include <cmath>
+
 #include "fast/fused/operators.h"
 #include "kernels/conv/pool.h"
 #include "kernels/layout.h"

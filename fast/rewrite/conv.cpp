@@ -1,5 +1,6 @@
 // Convolutions with constant weights become layers, and a depthwise one is chained to its neighbours.
 #include <algorithm>
+
 #include "fast/rewrite/rules.h"
 #include "kernels/conv/convolver.h"
 

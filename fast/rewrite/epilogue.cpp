@@ -1,6 +1,7 @@
 // A layer takes in the bias, scale, residual and activation that follow it.
 #include <algorithm>
 #include <cmath>
+
 #include "fast/pointwise.h"
 #include "fast/rewrite/rules.h"
 

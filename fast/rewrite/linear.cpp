@@ -1,6 +1,8 @@
 // Products with constant weights become layers.
 #include <ATen/ExpandUtils.h>
+
 #include <algorithm>
+
 #include "fast/rewrite/rules.h"
 
 namespace rushlight::fast {

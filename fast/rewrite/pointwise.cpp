@@ -1,6 +1,7 @@
 // Gathers pointwise nodes into rushlight:Pointwise nodes.
-#include "fast/pointwise.h"
 #include <absl/container/flat_hash_map.h>
+
+#include "fast/pointwise.h"
 #include "fast/rewrite/rules.h"
 
 namespace rushlight::fast {

@@ -1,6 +1,8 @@
 // Marks the stretches of small nodes, and the loops, that are compiled into programs.
 #include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
+
 #include "fast/program/program.h"
 #include "fast/rewrite/rules.h"
 

@@ -1,4 +1,5 @@
 #include "fast/rewrite/rules.h"
+
 #include <unordered_set>
 
 namespace rushlight::fast {

@@ -1,5 +1,7 @@
 #include "kernels/attention/attention.h"
+
 #include <ATen/ExpandUtils.h>
+
 #include "kernels/attention/device.h"
 #include "kernels/product/batched.h"
 

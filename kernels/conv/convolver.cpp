@@ -1,4 +1,5 @@
 #include "kernels/conv/convolver.h"
+
 #include "kernels/conv/window_rows.h"
 
 namespace rushlight::kernels {

@@ -1,4 +1,5 @@
 #include "kernels/conv/pool.h"
+
 #include "runtime/shapes/geometry.h"
 
 namespace rushlight::kernels {

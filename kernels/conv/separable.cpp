@@ -1,5 +1,7 @@
 #include "kernels/conv/separable.h"
+
 #include <algorithm>
+
 #include "kernels/conv/window_rows.h"
 
 namespace rushlight::kernels {

@@ -1,4 +1,5 @@
 #include "kernels/product/quantized.h"
+
 #include <algorithm>
 #include <cmath>
 

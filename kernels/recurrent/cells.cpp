@@ -1,4 +1,5 @@
 #include "kernels/recurrent/cells.h"
+
 #include <algorithm>
 
 namespace rushlight::kernels {
