@@ -51,7 +51,7 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 add_library(rushlight_settings INTERFACE)
 target_include_directories(rushlight_settings INTERFACE . runtime/include toolkit/include "${PROJECT_BINARY_DIR}/generated")
 target_compile_options(rushlight_settings INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
-target_link_libraries(rushlight_settings INTERFACE torch OpenMP::OpenMP_CXX)
+target_link_libraries(rushlight_settings INTERFACE torch OpenMP::OpenMP_CXX absl::strings)
 add_library(rushlight_pch OBJECT cmake/pch.cpp)
 target_link_libraries(rushlight_pch PRIVATE rushlight_settings)
 target_precompile_headers(rushlight_pch PRIVATE cmake/pch.h)
@@ -93,10 +93,11 @@ else()
   list(APPEND left_out "/ops/image.cpp")
 endif()
 
+rushlight_add_objects(rushlight_support support)
 rushlight_add_objects(rushlight_runtime runtime
   LINK absl::flat_hash_map absl::flat_hash_set absl::node_hash_map onnx ${CMAKE_DL_LIBS})
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
-  LINK absl::flat_hash_map absl::strings nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
+  LINK absl::flat_hash_map nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
        utf8proc::utf8proc ${optional_libraries})
 target_compile_definitions(rushlight_ops PRIVATE RUSHLIGHT_WITH_IMAGES=$<BOOL:${RUSHLIGHT_WITH_IMAGES}>)
 rushlight_add_objects(rushlight_kernels kernels EXCLUDE ${left_out} LINK ${kernel_libraries})
@@ -105,7 +106,7 @@ foreach(target IN ITEMS rushlight_kernels rushlight_fast)
   target_compile_definitions(${target} PRIVATE RUSHLIGHT_WITH_ONEDNN=$<BOOL:${RUSHLIGHT_WITH_ONEDNN}>)
 endforeach()
 rushlight_add_objects(rushlight_toolkit toolkit
-  LINK absl::strings nlohmann_json::nlohmann_json PkgConfig::libzip re2::re2 utf8proc::utf8proc)
+  LINK nlohmann_json::nlohmann_json PkgConfig::libzip re2::re2 utf8proc::utf8proc)
 
 # Compiles a file in, as a string literal.
 function(rushlight_embed source name)
@@ -118,8 +119,8 @@ rushlight_embed(python/rushlight/runtimes.py runtimes_script)
 
 add_library(rushlight SHARED)
 add_library(rushlight::rushlight ALIAS rushlight)
-target_link_libraries(rushlight PUBLIC torch
-  PRIVATE rushlight_runtime rushlight_ops rushlight_kernels rushlight_fast rushlight_toolkit)
+set(rushlight_parts rushlight_support rushlight_runtime rushlight_ops rushlight_kernels rushlight_fast rushlight_toolkit)
+target_link_libraries(rushlight PUBLIC torch PRIVATE ${rushlight_parts})
 target_include_directories(rushlight PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include;${PROJECT_SOURCE_DIR}/toolkit/include>")
 target_link_options(rushlight PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")

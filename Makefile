@@ -8,7 +8,7 @@ FUZZ_SECONDS ?= 1200
 PROGRAM := build/bin/rushlight
 # The environment's GCC searches this folder by itself; clang must be told.
 CLANG_FLAGS := -fPIC -fopenmp -pthread -idirafter"$(CURDIR)/.env/include"
-CXX_FILES = $(shell find runtime ops kernels fast toolkit cli python examples fuzz tests cmake -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find support runtime ops kernels fast toolkit cli python examples fuzz tests bench cmake -name '*.cpp' -o -name '*.h')
 
 .PHONY: build all demo test peer-test bench package package-test cuda-archive sanitize fuzz lint format docs clean
 

@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "rushlight/device.h"
 #include "rushlight/files.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

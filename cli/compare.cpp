@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "rushlight/files.h"
 #include "rushlight/parity.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

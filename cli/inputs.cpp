@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "rushlight/random_inputs.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "cli/watchdog.h"
 #include "rushlight/memory.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

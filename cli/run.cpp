@@ -8,6 +8,7 @@
 #include "rushlight/files.h"
 #include "rushlight/observers.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "rushlight/display.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

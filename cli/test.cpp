@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/terminal.h"
 #include "rushlight/cases.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 

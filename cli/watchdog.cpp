@@ -9,6 +9,7 @@
 
 #include "cli/arguments.h"
 #include "cli/terminal.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 namespace {

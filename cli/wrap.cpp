@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 #include "cli/terminal.h"
 #include "rushlight/steps.h"
+#include "support/text.h"
 
 namespace rushlight::cli {
 

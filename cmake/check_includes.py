@@ -10,8 +10,9 @@ PUBLIC = ("runtime/include/", "toolkit/include/")
 # What a tuned kernel may know of the engine: tensors, but no node and no value.
 TENSORS = tuple(f"runtime/include/rushlight/{name}.h" for name in ("error", "memory", "shape_cache", "tensor"))
 ENGINE = ("runtime/include/", "runtime/shapes/")
-# For each folder, the paths that its files may include.
+# For each folder, the paths that its files may include, besides support/.
 ALLOWED = {
+    "support/": ("runtime/include/rushlight/error.h",),
     "runtime/": ("runtime/",),
     "ops/": ("ops/", *ENGINE),
     "kernels/": ("kernels/", "runtime/shapes/", *TENSORS),
@@ -32,7 +33,7 @@ def wrong_includes() -> Iterator[str]:
     for folder, allowed in ALLOWED.items():
         for source in sorted([*(ROOT / folder).rglob("*.cpp"), *(ROOT / folder).rglob("*.h")]):
             for path in included_paths(source):
-                if not path.startswith(allowed):
+                if not path.startswith(("support/", *allowed)):
                     yield f"{source.relative_to(ROOT)} may not include {path}"
 
 

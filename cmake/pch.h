@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <absl/strings/str_join.h>
 
 #include <filesystem>
 #include <format>

@@ -4,6 +4,7 @@
 #include "kernels/common.h"
 #include "ops/common.h"
 #include "rushlight/plan.h"
+#include "rushlight/rewrite.h"
 
 namespace rushlight::fast {
 

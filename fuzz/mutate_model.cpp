@@ -5,6 +5,7 @@
 
 #include "rushlight/schema.h"
 #include "rushlight/session.h"
+#include "support/text.h"
 
 extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t most);
 

@@ -9,6 +9,7 @@
 #include "rushlight/files.h"
 #include "rushlight/memory.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

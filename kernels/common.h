@@ -13,6 +13,7 @@
 #include "rushlight/error.h"
 #include "rushlight/memory.h"
 #include "rushlight/tensor.h"
+#include "support/text.h"
 
 namespace rushlight::kernels {
 

@@ -6,7 +6,9 @@
 #include <limits>
 
 #include "runtime/shapes/sizes.h"
+#include "rushlight/carrier.h"
 #include "rushlight/registry.h"
+#include "support/text.h"
 
 namespace rushlight::ops {
 

@@ -4,6 +4,7 @@
 #include "ops/common.h"
 #include "ops/families.h"
 #include "rushlight/device.h"
+#include "rushlight/rewrite.h"
 
 namespace rushlight::ops {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "ops/families.h"
 #include "rushlight/device.h"
+#include "rushlight/rewrite.h"
 
 namespace rushlight::ops {
 namespace {

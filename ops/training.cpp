@@ -8,6 +8,7 @@
 #include "ops/common.h"
 #include "ops/families.h"
 #include "rushlight/plan.h"
+#include "rushlight/rewrite.h"
 
 namespace rushlight::ops {
 namespace {

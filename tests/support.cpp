@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "rushlight/carrier.h"
 #include "rushlight/device.h"
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"

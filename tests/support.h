@@ -8,6 +8,7 @@
 
 #include "rushlight/cases.h"
 #include "rushlight/session.h"
+#include "support/text.h"
 
 namespace rushlight::test {
 

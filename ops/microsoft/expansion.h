@@ -4,6 +4,8 @@
 
 #include "ops/common.h"
 
+#include "rushlight/rewrite.h"
+
 namespace rushlight::ops::microsoft {
 
 inline const std::string kDomain = "com.microsoft:";

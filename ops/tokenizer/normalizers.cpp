@@ -5,6 +5,7 @@
 #include "ops/tokenizer/pattern.h"
 #include "ops/tokenizer/steps.h"
 #include "ops/unicode.h"
+#include "support/text.h"
 
 namespace rushlight::ops::tokenizer {
 namespace {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "rushlight/error.h"
+#include "support/text.h"
 
 namespace rushlight::ops::tokenizer {
 namespace {

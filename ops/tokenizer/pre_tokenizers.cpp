@@ -2,6 +2,7 @@
 
 #include "ops/tokenizer/pattern.h"
 #include "ops/tokenizer/steps.h"
+#include "support/text.h"
 
 namespace rushlight::ops::tokenizer {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "python/binding/binding.h"
 #include "rushlight/weights.h"
+#include "support/text.h"
 
 namespace rushlight::python {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "python/binding/binding.h"
 #include "rushlight/steps.h"
+#include "support/text.h"
 
 namespace rushlight::python {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "python/binding/binding.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight::python {
 namespace {

@@ -8,7 +8,9 @@
 #include "runtime/exec/placement.h"
 #include "runtime/exec/precision.h"
 #include "runtime/exec/program.h"
+#include "rushlight/carrier.h"
 #include "rushlight/schema.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

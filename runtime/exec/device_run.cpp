@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "rushlight/device.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

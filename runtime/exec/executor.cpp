@@ -3,6 +3,7 @@
 
 #include "runtime/exec/program.h"
 #include "runtime/exec/streams.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

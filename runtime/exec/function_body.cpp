@@ -5,6 +5,7 @@
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
 #include "rushlight/shape_cache.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

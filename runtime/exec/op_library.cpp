@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include "rushlight/registry.h"
+#include "support/text.h"
 
 namespace rushlight {
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/exec/device_run.h"
+#include "rushlight/carrier.h"
 
 namespace rushlight {
 namespace {

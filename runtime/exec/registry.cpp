@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "runtime/exec/function_body.h"
+#include "rushlight/rewrite.h"
 #include "rushlight/schema.h"
 
 namespace rushlight {
@@ -16,6 +17,15 @@ std::pair<std::string, std::string> split_name(const std::string& name) {
 
 }  // namespace
 
+Registry::Registry() = default;
+Registry::Registry(const Registry&) = default;
+Registry::Registry(Registry&&) noexcept = default;
+Registry& Registry::operator=(const Registry&) = default;
+Registry& Registry::operator=(Registry&&) noexcept = default;
+Registry::~Registry() = default;
+
+void Registry::add(Rule rule) { rules_.push_back(std::move(rule)); }
+
 Operator& Registry::insert(const std::string& name, int64_t since) {
   const auto [domain, op_type] = split_name(name);
   const bool is_standard = newest_opset(domain).has_value() && find_schema(domain, op_type, INT32_MAX);
@@ -24,6 +34,10 @@ Operator& Registry::insert(const std::string& name, int64_t since) {
 
 void Registry::tune(const std::string& name, const Tuning& tuning) {
   for (auto& [since, op] : operators_.at(name)) op.tunings.push_back(tuning);
+}
+
+void Registry::set_output_shape(const std::string& name, const ShapeInference& infer) {
+  for (auto& [since, op] : operators_.at(name)) op.output_shape = infer;
 }
 
 void Registry::seal() {

@@ -13,8 +13,10 @@
 #include "runtime/exec/thread_settings.h"
 #include "runtime/graph/prepare.h"
 #include "runtime/graph/rewrite_driver.h"
+#include "rushlight/carrier.h"
 #include "rushlight/memory.h"
 #include "rushlight/plan.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {
@@ -126,7 +128,8 @@ struct Session::State {
     split_inputs(graph);
     if (!optional_inputs.empty()) {
       overridable_graph = graph;
-      overridable_graph.inputs.insert(overridable_graph.inputs.end(), optional_inputs.begin(), optional_inputs.end());
+      // No run checks a default against its declaration, so rewrites must not rely on that shape.
+      for (const ValueInfo& input : optional_inputs) overridable_graph.inputs.emplace_back(input).type.shape.reset();
     }
     plan = compile(std::move(graph), target);
   }

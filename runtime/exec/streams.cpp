@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "rushlight/error.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

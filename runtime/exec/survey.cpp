@@ -10,6 +10,7 @@
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
 #include "rushlight/session.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -12,6 +12,7 @@
 
 #include "runtime/exec/container.h"
 #include "runtime/exec/streams.h"
+#include "support/text.h"
 
 // These exist only in a process whose libtorch has MKL, or LLVM's or Intel's OpenMP. Otherwise they are null.
 extern "C" {

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "rushlight/memory.h"
+#include "support/text.h"
 
 namespace rushlight {
 

@@ -6,6 +6,7 @@
 
 #include "runtime/graph/prepare.h"
 #include "rushlight/schema.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

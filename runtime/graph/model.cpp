@@ -6,6 +6,7 @@
 #include <array>
 
 #include "rushlight/carrier.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {
@@ -101,6 +102,8 @@ void for_each_name(Graph& graph, const std::function<void(std::string&)>& visit)
   for (SparseConstant& initializer : graph.sparse_initializers) visit(initializer.values.name);
   for (Node& node : graph.nodes) for_each_name(node, visit);
 }
+
+void Node::fail_missing_attribute(std::string_view key) { fail("attribute '{}' is required", key); }
 
 void Node::fail_attribute_type(std::string_view key, const Attribute& wanted) const {
   fail("attribute '{}' must be {}, not {}", key, kind_of(wanted), kind_of(attributes.find(key)->second));

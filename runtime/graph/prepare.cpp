@@ -9,6 +9,7 @@
 
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "runtime/graph/prepare.h"
 #include "rushlight/schema.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {
@@ -58,12 +59,28 @@ ElementType output_type(const Node& node, size_t index, const GraphView& graph) 
       .value_or(ElementType::kUndefined);
 }
 
+KnownShape output_shape(const Operator& op, const Node& node, size_t index, const GraphView& graph) {
+  try {
+    return op.output_shape(node, index, graph);
+  } catch (const Error&) {
+    return {};  // The node may be in a branch that never runs. If it does run, it fails then.
+  }
+}
+
+// What `check_type` holds an input to. Some exporters write -1 or 0 for a size that is free.
+KnownShape checked_shape(const Type& declared) {
+  if (declared.kind != Type::Kind::kTensor || !declared.shape) return {};
+  at::DimVector sizes;
+  for (const Dimension& axis : *declared.shape) sizes.push_back(axis.size > 0 ? *axis.size : KnownShape::kFree);
+  return {sizes};
+}
+
 // One pass over a graph, from its first node to its last.
 class Sweep final : public GraphView {
  public:
   // With no stage, the sweep runs the passes.
-  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage, int64_t* shared_budget = nullptr)
-      : graph_(graph), target_(target), stage_(stage), budget_(shared_budget ? *shared_budget : own_budget_) {
+  Sweep(Graph& graph, const Target& target, std::optional<Stage> stage, Sweep* outer = nullptr)
+      : graph_(graph), target_(target), stage_(stage), outer_(outer), budget_(outer ? outer->budget_ : own_budget_) {
     budget_ += kFoldsOfAConstant * elements_of(graph.initializers);
     for (const Rule& rule : target.registry->rules()) {
       if (rule.stage == stage) rules_.push_back(&rule);
@@ -76,6 +93,7 @@ class Sweep final : public GraphView {
     for (const ValueInfo& input : graph_.inputs) {
       if (input.type.kind == Type::Kind::kTensor) edit(input.name).type = input.type.element;
       edit(input.name).is_input = true;
+      if (!outer_) edit(input.name).shape = checked_shape(input.type);
     }
     for (const ValueInfo& output : graph_.outputs) ++edit(output.name).uses;
     for (const Node& node : graph_.nodes) count_uses(node);
@@ -108,6 +126,12 @@ class Sweep final : public GraphView {
     const Facts& found = facts(value);
     return found.constant.is_none() || found.is_input ? nullptr : &found.constant;
   }
+  const KnownShape& shape(const std::string& value) const override {
+    const Facts& found = facts(value);
+    if (found.captured) return outer_->shape(*found.captured);
+    if (found.producer) infer_shapes();
+    return found.shape;
+  }
   std::string fresh_name(const std::string& hint) const override {
     std::string name;
     while (name.empty() || values_.contains(name)) name = text("{}~{}", hint, ++fresh_names_);
@@ -121,6 +145,8 @@ class Sweep final : public GraphView {
     std::string alias;
     size_t uses = 0;
     ElementType type = ElementType::kUndefined;
+    KnownShape shape;
+    const std::string* captured = nullptr;  // Its name in the outer graph.
     bool is_input = false;
     bool is_users = false;
   };
@@ -137,6 +163,19 @@ class Sweep final : public GraphView {
     return *found;
   }
 
+  // Only on demand, so that a sweep whose rules ask for no shape costs nothing more.
+  void infer_shapes() const {
+    if (std::exchange(is_inferring_, true)) return;
+    for (; inferred_ < nodes_.size(); ++inferred_) {
+      const std::optional<Node>& node = nodes_[inferred_];
+      const Operator* op = node ? target_.registry->find(*node) : nullptr;
+      for (size_t i = 0; op && op->output_shape && i < node->outputs.size(); ++i) {
+        if (node->has_output(i)) values_.at(node->outputs[i])->shape = output_shape(*op, *node, i, *this);
+      }
+    }
+    is_inferring_ = false;
+  }
+
   void resolve(std::string& name) const {
     if (const std::string& alias = facts(name).alias; !alias.empty()) name = alias;
   }
@@ -149,6 +188,7 @@ class Sweep final : public GraphView {
   void define(Constant constant) {
     Facts& value = edit(constant.name);
     value.type = constant.value.element_type();
+    if (value.type != ElementType::kUndefined && !value.is_input) value.shape = {at::DimVector(constant.value.shape())};
     if (value.constant.is_none()) constants_.push_back(std::move(constant.name));
     value.constant = std::move(constant.value);
   }
@@ -219,17 +259,21 @@ class Sweep final : public GraphView {
   }
 
   void rewrite_subgraph(Graph& subgraph, const Node& owner) {
+    Sweep inner(subgraph, target_, stage_, this);
     for (size_t i = 1; i <= owner.captures; ++i) {
-      subgraph.inputs[subgraph.inputs.size() - i].type = {
-          .kind = Type::Kind::kTensor, .element = element_type(owner.inputs[owner.inputs.size() - i])};
+      const std::string& captured = owner.inputs[owner.inputs.size() - i];
+      ValueInfo& input = subgraph.inputs[subgraph.inputs.size() - i];
+      input.type = {.kind = Type::Kind::kTensor, .element = element_type(captured)};
+      inner.edit(input.name).captured = &captured;
     }
-    has_patched_ |= Sweep(subgraph, target_, stage_, &budget_).run();
+    has_patched_ |= inner.run();
     if (stage_ == Stage::kSimplify) subgraph.outline = outline_of(subgraph);
   }
 
   Graph& graph_;
   const Target& target_;
   std::optional<Stage> stage_;
+  const Sweep* outer_;
   int64_t own_budget_ = kFoldingBudget;
   int64_t& budget_;
   std::vector<const Rule*> rules_;
@@ -238,6 +282,8 @@ class Sweep final : public GraphView {
   std::deque<std::optional<Node>> nodes_;
   Names constants_;
   mutable size_t fresh_names_ = 0;
+  mutable size_t inferred_ = 0;  // The outputs of so many of the nodes have their shapes.
+  mutable bool is_inferring_ = false;
   bool hides_users_nodes_ = false;
   bool has_patched_ = false;
 };

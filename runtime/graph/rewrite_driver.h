@@ -2,6 +2,8 @@
 
 #include "rushlight/registry.h"
 
+#include "rushlight/rewrite.h"
+
 namespace rushlight {
 
 /// Applies the target's rules of one stage to a prepared graph and its subgraphs, in time linear in

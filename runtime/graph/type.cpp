@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "rushlight/value.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "rushlight/memory.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "runtime/onnx/proto.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -10,6 +10,7 @@
 #include "runtime/onnx/open_file.h"
 #include "runtime/onnx/proto.h"
 #include "rushlight/files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -12,6 +12,7 @@
 
 #include "rushlight/files.h"
 #include "rushlight/memory.h"
+#include "support/text.h"
 
 namespace rushlight {
 

@@ -7,6 +7,7 @@
 
 #include "runtime/onnx/proto.h"
 #include "rushlight/schema.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

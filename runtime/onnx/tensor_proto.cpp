@@ -9,6 +9,7 @@
 #include "runtime/onnx/proto.h"
 #include "rushlight/carrier.h"
 #include "rushlight/memory.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -5,6 +5,7 @@
 #include "runtime/onnx/proto.h"
 #include "rushlight/carrier.h"
 #include "rushlight/files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

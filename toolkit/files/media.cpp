@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include "rushlight/session.h"
+#include "support/text.h"
 
 namespace rushlight {
 

@@ -10,6 +10,7 @@
 #include "rushlight/carrier.h"
 #include "rushlight/memory.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

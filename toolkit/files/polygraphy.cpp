@@ -4,6 +4,7 @@
 
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

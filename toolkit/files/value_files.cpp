@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "rushlight/files.h"
+#include "support/text.h"
 #include "toolkit/files/media.h"
 
 namespace rushlight {

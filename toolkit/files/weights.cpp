@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "support/text.h"
+
 namespace rushlight {
 namespace {
 

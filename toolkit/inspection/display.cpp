@@ -4,6 +4,8 @@
 
 #include <functional>
 
+#include "support/text.h"
+
 namespace rushlight {
 namespace {
 

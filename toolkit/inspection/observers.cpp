@@ -7,6 +7,7 @@
 
 #include "rushlight/device.h"
 #include "rushlight/display.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

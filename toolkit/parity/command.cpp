@@ -1,6 +1,7 @@
 // Any runtime as a shell command, spoken to through ONNX's own files.
 #include "rushlight/files.h"
 #include "rushlight/parity.h"
+#include "support/text.h"
 #include "toolkit/parity/process.h"
 
 namespace rushlight::parity {

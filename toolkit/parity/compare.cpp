@@ -8,6 +8,7 @@
 #include "rushlight/device.h"
 #include "rushlight/plan.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 #include "toolkit/parity/appeal.h"
 
 namespace rushlight::parity {

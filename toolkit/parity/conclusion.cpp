@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "support/text.h"
 #include "toolkit/parity/judge.h"
 
 namespace rushlight::parity {

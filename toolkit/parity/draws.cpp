@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "support/text.h"
+
 namespace rushlight::parity {
 namespace {
 

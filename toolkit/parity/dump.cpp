@@ -3,6 +3,7 @@
 #include "rushlight/files.h"
 #include "rushlight/parity.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 #include "toolkit/parity/numbers.h"
 
 namespace rushlight::parity {

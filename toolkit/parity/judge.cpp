@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "support/text.h"
 #include "toolkit/parity/draws.h"
 #include "toolkit/parity/ties.h"
 

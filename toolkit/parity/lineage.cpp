@@ -6,6 +6,7 @@
 #include "rushlight/files.h"
 #include "rushlight/plan.h"
 #include "rushlight/schema.h"
+#include "support/text.h"
 
 namespace rushlight::parity {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "support/text.h"
 #include "toolkit/parity/overall.h"
 
 namespace rushlight::parity {

@@ -6,8 +6,10 @@
 #include <bit>
 #include <cfloat>
 
+#include "rushlight/carrier.h"
 #include "rushlight/display.h"
 #include "rushlight/memory.h"
+#include "support/text.h"
 
 namespace rushlight::parity {
 namespace {

@@ -2,6 +2,7 @@
 #include "rushlight/files.h"
 #include "rushlight/parity.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 #include "toolkit/parity/process.h"
 
 namespace rushlight::parity {

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "rushlight/files.h"
+#include "support/text.h"
 
 namespace rushlight::parity {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "rushlight/display.h"
 #include "rushlight/parity.h"
+#include "support/text.h"
 
 namespace rushlight::parity {
 namespace {

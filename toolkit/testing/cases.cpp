@@ -5,9 +5,11 @@
 
 #include <algorithm>
 
+#include "rushlight/carrier.h"
 #include "rushlight/display.h"
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 
 namespace rushlight {
 namespace {

@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "support/text.h"
+
 namespace rushlight {
 namespace {
 

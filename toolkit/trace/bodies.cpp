@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "rushlight/carrier.h"
+#include "support/text.h"
 #include "toolkit/trace/recording.h"
 
 namespace rushlight::trace {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "rushlight/schema.h"
+#include "support/text.h"
 #include "toolkit/randomness.h"
 #include "toolkit/trace/recording.h"
 

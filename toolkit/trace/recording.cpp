@@ -6,8 +6,10 @@
 
 #include <algorithm>
 
+#include "rushlight/carrier.h"
 #include "rushlight/schema.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 #include "toolkit/randomness.h"
 
 namespace rushlight::trace {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "rushlight/schema.h"
+#include "support/text.h"
 #include "toolkit/trace/recording.h"
 
 namespace rushlight::trace {

@@ -8,6 +8,7 @@
 
 #include "rushlight/files.h"
 #include "rushlight/value_files.h"
+#include "support/text.h"
 #include "toolkit/files/media.h"
 
 namespace rushlight::trace {

@@ -5,6 +5,7 @@
 #include "rushlight/files.h"
 #include "rushlight/plan.h"
 #include "rushlight/steps.h"
+#include "support/text.h"
 #include "toolkit/files/media.h"
 
 namespace rushlight::trace {

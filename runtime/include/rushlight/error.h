@@ -1,9 +1,7 @@
 #pragma once
 
-#include <exception>
 #include <format>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 
 #include "rushlight/api.h"
@@ -17,56 +15,15 @@ class Error : public std::runtime_error {
 };
 
 namespace detail {
-std::string format(std::string_view pattern, std::format_args args);
+[[noreturn]] void throw_error(std::string_view pattern, std::format_args args);
 }
 
-/// `std::format`, instantiated once instead of in every source file.
-template <class... Args>
-std::string text(std::format_string<const Args&...> pattern, const Args&... args) {
-  return detail::format(pattern.get(), std::make_format_args(args...));
-}
-
-template <class... Args>
-[[noreturn]] void fail(std::format_string<const Args&...> pattern, const Args&... args) {
-  throw Error(text(pattern, args...));
-}
-
+/// Throws an Error unless the condition holds. The message is written as by `std::format`.
 template <class... Args>
 void require(bool condition, std::format_string<const Args&...> pattern, const Args&... args) {
   if (!condition) [[unlikely]] {
-    fail(pattern, args...);
+    detail::throw_error(pattern.get(), std::make_format_args(args...));
   }
-}
-
-/// The message of any exception, without libtorch's backtrace.
-std::string cause_of(const std::exception& error);
-
-/// Calls `action`. What it throws becomes an Error that starts with `where()`.
-template <class Where, class Action>
-decltype(auto) in_context(const Where& where, const Action& action) {
-  try {
-    return action();
-  } catch (const std::exception& error) {
-    fail("{}: {}", where(), cause_of(error));
-  }
-}
-
-/// The items, each spelled by `spell`, with `separator` between them.
-template <class Range, class Spell>
-std::string join(const Range& items, std::string_view separator, const Spell& spell) {
-  std::string result;
-  bool first = true;
-  for (const auto& item : items) {
-    if (!first) result += separator;
-    result += spell(item);
-    first = false;
-  }
-  return result;
-}
-
-template <class Range>
-std::string join(const Range& items, std::string_view separator = ", ") {
-  return join(items, separator, [](const auto& item) { return text("{}", item); });
 }
 
 }  // namespace RUSHLIGHT_API rushlight

@@ -6,7 +6,7 @@
 
 namespace RUSHLIGHT_API rushlight {
 
-/// An uninitialized host tensor. Large blocks come from a pool, so a repeated run touches no new page.
+/// An uninitialized host tensor. Large blocks come from a pool, which spares a repeated run their page faults.
 at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype = at::kFloat,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous);
 

@@ -115,7 +115,7 @@ struct Node {
   template <class T>
   const T& attr(std::string_view key) const {
     const T* value = find_attr<T>(key);
-    if (!value) fail("attribute '{}' is required", key);
+    if (!value) fail_missing_attribute(key);
     return *value;
   }
   template <class T>
@@ -138,6 +138,7 @@ struct Node {
   std::vector<const Graph*> subgraphs() const;
 
  private:
+  [[noreturn]] static void fail_missing_attribute(std::string_view key);
   [[noreturn]] void fail_attribute_type(std::string_view key, const Attribute& wanted) const;
 };
 

@@ -7,13 +7,22 @@
 #include <string>
 #include <vector>
 
-#include "rushlight/carrier.h"
 #include "rushlight/kernel.h"
-#include "rushlight/rewrite.h"
 
 namespace RUSHLIGHT_API rushlight {
 
 class Registry;
+// These three are in rewrite.h.
+class GraphView;
+struct KnownShape;
+struct Rule;
+
+/// A rewrite of a whole graph, for what no single node decides. Passes run in order after the last stage,
+/// and each is shown the graph as it was before the first.
+using Pass = std::function<void(Graph&, const GraphView&)>;
+
+/// What is certain of the shape of a node's output. It may throw for a node that cannot run.
+using ShapeInference = std::function<KnownShape(const Node&, size_t output, const GraphView&)>;
 
 /// What plans are compiled for. Operators with subgraphs pass it on to their own plans.
 struct Target {
@@ -24,6 +33,23 @@ struct Target {
   /// Under Precision::kFloat16, the nodes that are not rounded. May be null.
   std::shared_ptr<const std::set<std::string>> keep_float32;
 };
+
+/// How values of a type that ATen lacks kernels for pass through a kernel written for ordinary types.
+enum class Carry : uint8_t {
+  kNothing = 0,
+  /// As signed integers of the same width; strings as their ranks. For moving data and for wrapping arithmetic.
+  kBits = 1,
+  /// As kBits, but unsigned integers keep their order instead of their bits.
+  kOrder = 2,
+  /// float16 and bfloat16 as float, so that the result is rounded once.
+  kHalfAsFloat = 4,
+  /// Integers as double; the result is truncated.
+  kIntegerAsDouble = 8,
+};
+
+constexpr Carry operator|(Carry a, Carry b) {
+  return static_cast<Carry>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));
+}
 
 /// Where an operator runs in a session on an accelerator. Its inputs are brought there first.
 enum class Placement : uint8_t {
@@ -61,6 +87,8 @@ struct Operator {
   Placement placement = Placement::kDevice;
   /// The element type of an output, for rewrites. It is needed only where no schema settles it.
   std::function<ElementType(const Node&, size_t output, const GraphView&)> output_type;
+  /// If it is absent, rewrites know nothing of the outputs' shapes.
+  ShapeInference output_shape;
   /// Rewrites know what only a built-in operator means, and leave the nodes of any other as they are.
   bool is_built_in = false;
   /// The attributes that it takes beyond those of its ONNX schema. If this is absent too, it takes any.
@@ -90,6 +118,13 @@ struct Operator {
 /// The operators and rewrites that sessions are compiled with.
 class Registry {
  public:
+  Registry();
+  Registry(const Registry&);
+  Registry(Registry&&) noexcept;
+  Registry& operator=(const Registry&);
+  Registry& operator=(Registry&&) noexcept;
+  ~Registry();
+
   /// Registers "Op" or "domain:Op" from opset `since` up to its next registration. `definition` is a
   /// function of `(const Node&)` or `(const Node&, const Target&)` that returns a Kernel, or the kernel itself.
   /// Operators of the ONNX standard start as Dependence::kInputs, all others as kUnknown.
@@ -105,11 +140,14 @@ class Registry {
     }
     return entry;
   }
-  void add(Rule rule) { rules_.push_back(std::move(rule)); }
+  void add(Rule rule);
   void add(Pass pass) { passes_.push_back(std::move(pass)); }
 
   /// Gives each registration of an operator so far a faster kernel.
   void tune(const std::string& name, const Tuning& tuning);
+
+  /// Gives each registration of an operator so far this `Operator::output_shape`.
+  void set_output_shape(const std::string& name, const ShapeInference& infer);
 
   /// Marks all operators and rules so far as built in.
   void seal();

@@ -6,11 +6,25 @@
 #include <utility>
 #include <vector>
 
-#include "rushlight/model.h"
+#include "rushlight/registry.h"
 
 namespace RUSHLIGHT_API rushlight {
 
-struct Target;
+/// What is certain of a tensor's shape before any run.
+struct KnownShape {
+  /// Stands for a size that is not known.
+  static constexpr int64_t kFree = -1;
+
+  /// Absent if not even the rank is known.
+  std::optional<at::DimVector> sizes;
+
+  std::optional<int64_t> rank() const { return sizes ? std::optional(std::ssize(*sizes)) : std::nullopt; }
+  /// A negative axis counts from the back. kFree also if there is no such axis.
+  int64_t size(int64_t axis) const {
+    const int64_t count = rank().value_or(0);
+    return sizes && axis >= -count && axis < count ? (*sizes)[static_cast<size_t>((axis + count) % count)] : kFree;
+  }
+};
 
 /// What a rule may ask about the graph above the node that it is offered.
 class GraphView {
@@ -26,6 +40,8 @@ class GraphView {
   virtual size_t uses(const std::string& value) const = 0;
   /// kUndefined if it is not known. Around subgraphs it rests on what the file declares, so kernels check it.
   virtual ElementType element_type(const std::string& value) const = 0;
+  /// It follows from the constants, and from the declarations of the model's inputs, which every run checks.
+  virtual const KnownShape& shape(const std::string& value) const = 0;
   /// A name that no value has yet.
   virtual std::string fresh_name(const std::string& hint) const = 0;
 
@@ -64,9 +80,5 @@ struct Rule {
   /// Such a rule neither matches nor writes a node of a user's operator.
   bool is_built_in = false;
 };
-
-/// A rewrite of a whole graph, for what no single node decides. Passes run in order after the last stage,
-/// and each is shown the graph as it was before the first.
-using Pass = std::function<void(Graph&, const GraphView&)>;
 
 }  // namespace RUSHLIGHT_API rushlight
