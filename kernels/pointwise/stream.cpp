@@ -1,5 +1,7 @@
 #include "kernels/pointwise/stream.h"
 
+#include <ATen/ExpandUtils.h>
+
 #include <algorithm>
 
 namespace rushlight::kernels {
@@ -12,14 +14,12 @@ constexpr int64_t kPrefetchDistance = 4 * kBlock;
 
 std::optional<at::DimVector> broadcast_shape(const Stream::Operands& operands) {
   at::DimVector shape;
-  for (const Tensor* operand : operands) {
-    const at::IntArrayRef sizes = operand->sizes();
-    if (sizes.size() > shape.size()) shape.insert(shape.begin(), sizes.size() - shape.size(), 1);
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      int64_t& size = shape[shape.size() - sizes.size() + i];
-      if (size != 1 && sizes[i] != 1 && size != sizes[i]) return std::nullopt;
-      if (size == 1) size = sizes[i];
+  try {
+    for (const Tensor* operand : operands) {
+      if (operand->dim() > 0 && operand->sizes() != shape) shape = at::infer_size_dimvector(shape, operand->sizes());
     }
+  } catch (const c10::Error&) {
+    return std::nullopt;
   }
   return shape;
 }
@@ -81,12 +81,13 @@ class Stream::Source {
     const int64_t stride = strides_[0];
     if (std::is_same_v<T, float> && stride == 1) {
       std::copy_n(from, count, to);
-    } else if (stride <= 1) {
+    } else if (stride == 0) {
       const auto first = static_cast<float>(*from);
 #pragma omp simd
-      for (int64_t i = 0; i < count * (1 - stride); ++i) to[i] = first;
+      for (int64_t i = 0; i < count; ++i) to[i] = first;
+    } else if (stride == 1) {
 #pragma omp simd
-      for (int64_t i = 0; i < count * stride; ++i) to[i] = static_cast<float>(from[i]);
+      for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]);
     } else {
       for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i * stride]);
     }
