@@ -65,6 +65,14 @@ struct Layer {
   const Form* as() const {
     return std::get_if<Form>(&form);
   }
+
+  /// The axis of the weights along which the output channels lie.
+  int64_t channel_axis() const { return as<ChannelAffine>() || (as<Conv>() && !as<Conv>()->is_transposed) ? 0 : 1; }
+  /// How many output channels each position along that axis serves.
+  int64_t sharing_channels() const {
+    return as<Conv>() && as<Conv>()->is_transposed ? as<Conv>()->convolution.groups : 1;
+  }
+  int64_t channels() const { return element_count({weights.size(channel_axis()), sharing_channels()}); }
 };
 
 /// A depthwise convolution with the dense one before it, the 1x1 after it, or both.
@@ -72,11 +80,11 @@ struct SeparableConv {
   std::vector<Layer> chain;
 };
 
-/// Layer or RMS normalization. The inputs are x, the scale and the bias.
+/// Layer or RMS normalization over the last axis. The inputs are x, and two vectors of one length that may be omitted:
+/// the scale and the bias.
 struct Normalize {
   bool centred = false;
   float epsilon = 0;
-  int64_t axis = 0;
 };
 
 /// Attention that a graph spells out.

@@ -16,6 +16,7 @@ const Registry& standard_registry() {
                            add_fused_products, add_fused_recurrent, add_programs, add_tuned_kernels}) {
       add(registry);
     }
+    add_shape_inference(registry);
     // Within a stage, a node is offered to the rules in this order.
     for (const auto add :
          {add_simplifications, add_widening, add_recognitions, add_attention_rules, add_linear_rules, add_conv_rules,

@@ -1,4 +1,7 @@
 #include "kernels/normalization.h"
+
+#include <ATen/ExpandUtils.h>
+
 #include "fast/fused/operators.h"
 
 namespace rushlight::fast {
@@ -19,22 +22,18 @@ Tensor normalize_on_host(const Tensor& x, const Normalize& how, const float* sca
   });
 }
 
-Kernel normalize(const Node& node, const Target& target) {
-  return or_original(node, target, [how = *details_of<Normalize>(&node)](Call& call) {
-    if (!is_float(call.input(0)) || !has_rows_along(call.input(0).tensor(), how.axis)) return false;
-    const Tensor& x = call.input(0).tensor();
-    std::array<OptionalTensor, 2> affine;
-    for (size_t i = 0; i < affine.size(); ++i) {
-      const Value& vector = call.input(1 + i);
-      if (vector.is_none()) continue;
-      if (!is_vector(vector, x.size(-1))) return false;
-      affine[i] = vector.tensor();
+Kernel normalize(const Node& node) {
+  return [how = *details_of<Normalize>(&node)](Tensor x, OptionalTensor scale, OptionalTensor bias) {
+    require(x.scalar_type() == at::kFloat && x.dim() > 0, "the input must be float, of rank 1 or more");
+    if (const OptionalTensor& vector = scale ? scale : bias; vector && vector->numel() != x.size(-1)) {
+      require(x.size(-1) == 1, "a row has {} elements, but the scale or bias has {}", x.size(-1), vector->numel());
+      x = x.expand(at::infer_size(x.sizes(), vector->sizes()));  // A row of equal numbers normalizes as one of them.
     }
-    call.set(0, x.is_cpu() ? normalize_on_host(x, how, floats(affine[0].value_or(Tensor{})),
-                                               floats(affine[1].value_or(Tensor{})))
-                           : normalize_on_device(x, how, affine[0], affine[1]));
-    return true;
-  });
+    if (x.numel() == 0) return x;
+    if (!x.is_cpu()) return normalize_on_device(x, how, scale, bias);
+    const auto elements = [](OptionalTensor& vector) { return vector ? floats(*vector = dense(*vector)) : nullptr; };
+    return normalize_on_host(x, how, elements(scale), elements(bias));
+  };
 }
 
 }  // namespace

@@ -340,7 +340,7 @@ class Compiler {
 
   Register normalize(const Normalize& how, const Registers& in) {
     const Register x = builder_.placed(in[0]);
-    const int64_t width = last_axis_size(how.axis, x);
+    const int64_t width = last_axis_size(-1, x);
     std::array<int64_t, 2> affine{-1, -1};
     for (size_t i = 0; i < affine.size(); ++i) {
       if (in[1 + i].type == kUndefined) continue;

@@ -17,6 +17,8 @@ class Recognizer {
     const Node* softmax = follow_softmax(last.inputs[0]);
     if (!softmax || last.opset < 7 || graph_.element_type(last.inputs[1]) != ElementType::kFloat) return std::nullopt;
     std::string scores = softmax->inputs[0];
+    if (!is_last_axis(graph_, scores, softmax->attr<int64_t>("axis")) && graph_.shape(scores).rank())
+      return std::nullopt;
     if (const Node* sum = follow(scores, "Add")) {
       const size_t side = leads_to_product(sum->inputs[0]) ? 0 : 1;
       scores = sum->inputs[side];

@@ -42,16 +42,10 @@ bool is_pointwise(const Layer& layer) {
          layer.as<Conv>()->keeps_pixels;
 }
 
-std::vector<Layer> chain_in(const Node* node) {
-  if (const auto* separable = details_of<SeparableConv>(node)) return separable->chain;
-  const auto* layer = details_of<Layer>(node);
-  return layer ? std::vector{*layer} : std::vector<Layer>{};
-}
-
 std::optional<Patch> chain_convolutions(const Node& node, const GraphView& graph) {
   const Layer& layer = *details_of<Layer>(&node);
   const Node* producer = graph.uses(node.inputs[0]) == 1 ? graph.producer(node.inputs[0]) : nullptr;
-  std::vector<Layer> chain = chain_in(producer);
+  std::vector<Layer> chain = layers_in(producer);
   const bool has_one_source = node.inputs.size() == (layer.epilogue.has_residual ? 2 : 1);
   if (chain.empty() || chain.back().epilogue.has_residual || !has_one_source) return std::nullopt;
   const bool continues = kind_in_chain(layer) == Kind::kDepthwise

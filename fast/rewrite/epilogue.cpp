@@ -27,31 +27,18 @@ Patch continued(const GraphView& graph, const std::string& value, const Node& la
   return patch;
 }
 
-// The axis of the weights along which the output channels lie.
-int64_t channel_axis(const Layer& layer) { return layer.as<Conv>() && !layer.as<Conv>()->is_transposed ? 0 : 1; }
-
-// How many output channels each position along that axis serves.
-int64_t sharing_channels(const Layer& layer) {
-  const Conv* conv = layer.as<Conv>();
-  return conv && conv->is_transposed ? conv->convolution.groups : 1;
-}
-
-int64_t channel_count(const Layer& layer) {
-  return element_count({layer.weights.size(channel_axis(layer)), sharing_channels(layer)});
-}
-
-// The least rank that its output can have.
-int64_t output_rank(const Layer& layer) {
+// The least rank that the layer's output `value` can have.
+int64_t least_rank(const Layer& layer, const GraphView& graph, const std::string& value) {
   if (layer.as<Conv>()) return layer.weights.dim();
-  return layer.as<Linear>() ? layer.as<Linear>()->rank.value_or(1) : 1;
+  if (layer.as<Linear>() && layer.as<Linear>()->rank) return *layer.as<Linear>()->rank;
+  return graph.shape(value).rank().value_or(1);
 }
 
 // A constant as one number for each output channel, if it broadcasts that way and leaves the rank alone.
-Tensor per_channel(const Tensor* constant, const Layer& layer) {
-  const int64_t rank = output_rank(layer);
-  const int64_t from_back = layer.as<Conv>() ? rank - 1 : 1;
-  const int64_t channels = channel_count(layer);
-  if (!constant || constant->dim() > rank) return {};
+Tensor per_channel(const Tensor* constant, const Layer& layer, const GraphView& graph, const std::string& value) {
+  const int64_t from_back = layer.as<Conv>() ? layer.weights.dim() - 1 : 1;
+  const int64_t channels = layer.channels();
+  if (!constant || (constant->dim() > 1 && constant->dim() > least_rank(layer, graph, value))) return {};
   const bool is_along_channels =
       constant->dim() >= from_back && constant->size(-from_back) == channels && constant->numel() == channels;
   return is_along_channels || constant->numel() == 1 ? constant->reshape({-1}).expand({channels}) : Tensor{};
@@ -60,9 +47,9 @@ Tensor per_channel(const Tensor* constant, const Layer& layer) {
 // y * scale + shift, for each channel. Either may be undefined.
 Layer with_affine(Layer layer, const Tensor& scale, const Tensor& shift) {
   Tensor bias = layer.epilogue.bias;
-  bias = bias.defined() ? bias.to(at::kDouble) : at::zeros({channel_count(layer)}, at::kDouble);
+  bias = bias.defined() ? bias.to(at::kDouble) : at::zeros({layer.channels()}, at::kDouble);
   if (scale.defined()) {
-    const Tensor factor = along_axis(scale.to(at::kFloat), channel_axis(layer), layer.weights.dim());
+    const Tensor factor = along_axis(scale.to(at::kFloat), layer.channel_axis(), layer.weights.dim());
     Tensor scaled = allocate(layer.weights.sizes());  // From the pool, where an earlier layer has left its first form.
     layer.weights = at::mul_out(scaled, layer.weights, factor);
     bias = bias * scale;
@@ -80,7 +67,7 @@ bool stays_in_range(const Layer& layer, const Tensor& scale) {
   const auto is_moderate = [](const Tensor& sizes) { return (sizes >= kLeast) & (sizes <= kMost); };
   const Tensor& weights = layer.weights;
   Ints others = axis_range(0, weights.dim());
-  others.erase(others.begin() + channel_axis(layer));
+  others.erase(others.begin() + layer.channel_axis());
   const Tensor largest = at::maximum(weights.amax(others), -weights.amin(others));
   const Tensor factors = scale.to(at::kDouble).abs();
   Tensor fits = is_moderate(factors) & (is_moderate(largest * factors) | (largest == 0));
@@ -95,7 +82,7 @@ bool has_exact_weights(const Layer& layer) {
 }
 
 bool can_scale(const Layer& layer, const Tensor& scale) {
-  const bool has_plain_weights = (layer.as<Conv>() || layer.as<Linear>()) && sharing_channels(layer) == 1;
+  const bool has_plain_weights = (layer.as<Conv>() || layer.as<Linear>()) && layer.sharing_channels() == 1;
   // Nine ones times 1/9 are 1, but nine times the rounded 1/9 need not be.
   return has_plain_weights && scale.defined() && !has_exact_weights(layer) && stays_in_range(layer, scale);
 }
@@ -111,8 +98,8 @@ std::optional<Patch> lower_batch_normalization(const Node& node, const GraphView
   }
   const Tensor scale = parameters[0] / (parameters[3] + node.attr<float>("epsilon")).sqrt();
   const Layer* layer = open_layer(graph, node.inputs[0]);
-  const bool has_channels_second = layer && (layer->as<Conv>() || output_rank(*layer) == 2);
-  if (has_channels_second && channel_count(*layer) == scale.numel() && can_scale(*layer, scale))
+  const bool has_channels_second = layer && (layer->as<Conv>() || least_rank(*layer, graph, node.inputs[0]) == 2);
+  if (has_channels_second && layer->channels() == scale.numel() && can_scale(*layer, scale))
     return continued(graph, node.inputs[0], node, with_affine(*layer, scale, parameters[1] - parameters[2] * scale));
 
   if (graph.element_type(node.inputs[0]) != ElementType::kFloat) return std::nullopt;
@@ -128,7 +115,7 @@ std::optional<Patch> absorb_arithmetic(const Node& node, const GraphView& graph)
     const std::string& other = node.inputs[1 - side];
     const Layer* layer = open_layer(graph, value);
     if (!layer) continue;
-    const Tensor constant = per_channel(float_constant(graph, other), *layer);
+    const Tensor constant = per_channel(float_constant(graph, other), *layer, graph, value);
     if (node.is("Mul")) {
       if (!can_scale(*layer, constant)) continue;
       return continued(graph, value, node, with_affine(*layer, constant, {}));

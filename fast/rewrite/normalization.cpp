@@ -4,21 +4,26 @@
 namespace rushlight::fast {
 namespace {
 
-Patch normalize_node(const Node& replaced, Names inputs, bool centred, float epsilon, int64_t axis,
-                     std::vector<Node> original, const GraphView& graph) {
+Patch normalize_node(const Node& replaced, Names inputs, const Normalize& how) {
   inputs.resize(3);
-  Node fused = fused_node("Normalize", replaced, std::move(inputs), Normalize{centred, epsilon, axis});
-  attach_original(fused, std::move(original), graph);
-  return Patch::replace_with(std::move(fused));
+  return Patch::replace_with(fused_node("Normalize", replaced, std::move(inputs), how));
+}
+
+// The length of a vector of floats that has one for each element of a row, and is not a single number to broadcast.
+std::optional<int64_t> row_length(const GraphView& graph, const std::string& value) {
+  const KnownShape& shape = graph.shape(value);
+  const bool is_row = graph.element_type(value) == ElementType::kFloat && shape.rank() == 1 && shape.size(0) > 1;
+  return is_row ? std::optional(shape.size(0)) : std::nullopt;
 }
 
 std::optional<Patch> lower_normalization(const Node& node, const GraphView& graph) {
-  if (!node.has_input(1) || graph.element_type(node.inputs[0]) != ElementType::kFloat ||
-      graph.element_type(node.inputs[1]) != ElementType::kFloat)
+  if (!node.has_input(0) || !node.has_input(1) || node.has_output(1) || node.has_output(2)) return std::nullopt;
+  const std::optional<int64_t> width = row_length(graph, node.inputs[1]);
+  if (!width || (node.has_input(2) && row_length(graph, node.inputs[2]) != width) ||
+      graph.element_type(node.inputs[0]) != ElementType::kFloat ||
+      !is_last_axis(graph, node.inputs[0], node.attr<int64_t>("axis", -1)))
     return std::nullopt;
-  if (node.has_output(1) || node.has_output(2)) return std::nullopt;
-  return normalize_node(node, node.inputs, node.is("LayerNormalization"), node.attr("epsilon", 1e-5F),
-                        node.attr<int64_t>("axis", -1), {node}, graph);
+  return normalize_node(node, node.inputs, {node.is("LayerNormalization"), node.attr("epsilon", 1e-5F)});
 }
 
 // The one axis of a ReduceMean that keeps it.
@@ -32,28 +37,22 @@ std::optional<int64_t> mean_axis(const Node* mean, const GraphView& graph) {
 // d / sqrt(mean(d^2) + epsilon), or d times the reciprocal of that root, where d is x or x - mean(x).
 std::optional<Patch> recognize_normalization(const Node& node, const GraphView& graph) {
   const std::string& deviation = node.inputs[0];
-  std::vector<const Node*> chain{&node};  // Last to first.
-  const auto follow = [&](const std::string& value, std::string_view op) {
-    const Node* producer = graph.sole_producer(value, op);
-    if (producer) chain.push_back(producer);
-    return producer;
-  };
   std::string root_value = node.inputs[1];
   if (node.is("Mul")) {
-    const Node* inverse = follow(root_value, "Reciprocal");
-    if (!inverse) inverse = follow(root_value, "Div");
+    const Node* inverse = graph.sole_producer(root_value, "Reciprocal");
+    if (!inverse) inverse = graph.sole_producer(root_value, "Div");
     if (!inverse || (inverse->is("Div") && !is_number(graph, inverse->inputs[0], 1))) return std::nullopt;
     root_value = inverse->inputs.back();
   }
-  const Node* root = follow(root_value, "Sqrt");
-  const Node* sum = root ? follow(root->inputs[0], "Add") : nullptr;
+  const Node* root = graph.sole_producer(root_value, "Sqrt");
+  const Node* sum = root ? graph.sole_producer(root->inputs[0], "Add") : nullptr;
   const std::optional<float> epsilon = sum ? scalar_constant(graph, sum->inputs[1]) : std::nullopt;
   if (!epsilon || node.opset < 7) return std::nullopt;
-  const Node* variance = follow(sum->inputs[0], "ReduceMean");
+  const Node* variance = graph.sole_producer(sum->inputs[0], "ReduceMean");
   const std::optional<int64_t> axis = mean_axis(variance, graph);
-  if (!axis) return std::nullopt;
-  const Node* power = follow(variance->inputs[0], "Pow");
-  const Node* square = power ? power : follow(variance->inputs[0], "Mul");
+  if (!axis || !is_last_axis(graph, deviation, *axis)) return std::nullopt;
+  const Node* power = graph.sole_producer(variance->inputs[0], "Pow");
+  const Node* square = power ? power : graph.sole_producer(variance->inputs[0], "Mul");
   if (!square || square->inputs[0] != deviation ||
       !(power ? is_number(graph, power->inputs[1], 2) : square->inputs[1] == deviation))
     return std::nullopt;
@@ -63,11 +62,7 @@ std::optional<Patch> recognize_normalization(const Node& node, const GraphView& 
       difference && difference->is("Sub") ? graph.sole_producer(difference->inputs[1], "ReduceMean") : nullptr;
   const bool centred = mean && mean->inputs[0] == difference->inputs[0] && mean_axis(mean, graph) == axis &&
                        graph.uses(deviation) == (power ? 2U : 3U);
-  if (centred) chain.insert(chain.end(), {difference, mean});
-  std::vector<Node> original;
-  for (const Node* step : chain | std::views::reverse) original.push_back(*step);
-  return normalize_node(node, {centred ? mean->inputs[0] : deviation}, centred, *epsilon, *axis, std::move(original),
-                        graph);
+  return normalize_node(node, {centred ? mean->inputs[0] : deviation}, {centred, *epsilon});
 }
 
 // A Mul by a constant vector becomes the scale, and then an Add of one the bias.
@@ -75,16 +70,13 @@ std::optional<Patch> absorb_affine(const Node& node, const GraphView& graph) {
   const size_t role = node.is("Mul") ? 1 : 2;
   for (const size_t side : {0, 1}) {
     const Node* producer = graph.sole_producer(node.inputs[side], kDomain + ":Normalize");
-    const Tensor* vector = float_constant(graph, node.inputs[1 - side]);
-    if (!producer || !vector || vector->dim() != 1 || producer->has_input(role) || producer->has_input(2) ||
-        node.opset < 7)
-      continue;
+    const std::string& vector = node.inputs[1 - side];
+    if (!producer || producer->has_input(role) || producer->has_input(2) || node.opset < 7) continue;
+    const std::optional<int64_t> width = graph.constant(vector) ? row_length(graph, vector) : std::nullopt;
+    if (!width || (producer->has_input(1) && row_length(graph, producer->inputs[1]) != width)) continue;
     Node fused = *producer;
-    auto& original = std::get<Graph>(fused.attributes["original"].value);
-    fused.inputs[role] = original.inputs[role].name = node.inputs[1 - side];
+    fused.inputs[role] = vector;
     fused.outputs = node.outputs;
-    original.nodes.push_back(node);
-    original.outputs = {{node.outputs[0]}};
     return Patch::replace_with(std::move(fused));
   }
   return std::nullopt;

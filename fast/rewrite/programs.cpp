@@ -13,18 +13,26 @@ namespace {
 constexpr int64_t kMostWeightsInAStretch = 65536;
 constexpr size_t kMostNodesInAStretch = 256;
 
+// Whether the sizes that are known already make a value too large for a program.
+bool is_surely_large(const KnownShape& shape) {
+  double least = 1;
+  for (const int64_t size : shape.sizes.value_or(at::DimVector{}))
+    least *= size == KnownShape::kFree ? 1 : static_cast<double>(size);
+  return least > kMostRegisterElements;
+}
+
 // Shape arithmetic stays outside, where it is computed once for each set of shapes.
 bool belongs_in_a_stretch(const Node& node, const GraphView& view) {
   if (!is_compilable(node) || view.target().registry->is_users(node)) return false;
   if (const auto* layer = details_of<Layer>(&node); layer && layer->weights.numel() > kMostWeightsInAStretch)
     return false;
-  const auto fits = [&](const std::string& input) {
-    const Tensor* constant = view.constant_tensor(input);
-    if (constant) return constant->numel() <= kMostRegisterElements;
-    return input.empty() || view.element_type(input) == ElementType::kFloat ||
+  const auto is_large = [&](const std::string& value) { return is_surely_large(view.shape(value)); };
+  const auto has_usable_type = [&](const std::string& input) {
+    return input.empty() || view.constant_tensor(input) || view.element_type(input) == ElementType::kFloat ||
            view.element_type(input) == ElementType::kBool;
   };
-  return std::ranges::all_of(node.inputs, fits);
+  return std::ranges::all_of(node.inputs, has_usable_type) && std::ranges::none_of(node.inputs, is_large) &&
+         std::ranges::none_of(node.outputs, is_large);
 }
 
 void group_stretches(Graph& graph, const GraphView& view) {

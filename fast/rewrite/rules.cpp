@@ -60,6 +60,16 @@ void attach_original(Node& fused, std::vector<Node> nodes, const GraphView& grap
   fused.attributes["original"] = {std::move(original)};
 }
 
+std::vector<Layer> layers_in(const Node* node) {
+  if (const auto* separable = details_of<SeparableConv>(node)) return separable->chain;
+  const auto* layer = details_of<Layer>(node);
+  return layer ? std::vector{*layer} : std::vector<Layer>{};
+}
+
+bool is_last_axis(const GraphView& graph, const std::string& value, int64_t axis) {
+  return axis == -1 || (axis >= 0 && graph.shape(value).rank().value_or(0) - 1 == axis);
+}
+
 const Tensor* float_constant(const GraphView& graph, const std::string& value) {
   const Tensor* constant = graph.constant_tensor(value);
   return constant && constant->scalar_type() == at::kFloat ? constant : nullptr;

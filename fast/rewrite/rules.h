@@ -5,6 +5,7 @@
 
 namespace rushlight::fast {
 
+void add_shape_inference(Registry& ops);
 void add_simplifications(Registry& ops);
 void add_widening(Registry& ops);
 void add_recognitions(Registry& ops);
@@ -29,6 +30,11 @@ Node with_layer(Node node, Layer layer);
 /// What they read beyond the node's inputs is added to those.
 void attach_original(Node& fused, std::vector<Node> nodes, const GraphView& graph);
 
+/// The layer of a node, or its chain of them. None for any other node, or for null.
+std::vector<Layer> layers_in(const Node* node);
+
+/// Whether `axis` is certain to name the last axis of the value.
+bool is_last_axis(const GraphView& graph, const std::string& value, int64_t axis);
 /// A constant float tensor; null if the value is anything else.
 const Tensor* float_constant(const GraphView& graph, const std::string& value);
 /// A constant float of rank 0.
