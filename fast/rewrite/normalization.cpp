@@ -6,7 +6,9 @@ namespace {
 
 Patch normalize_node(const Node& replaced, Names inputs, const Normalize& how) {
   inputs.resize(3);
-  return Patch::replace_with(fused_node("Normalize", replaced, std::move(inputs), how));
+  Node fused = fused_node("Normalize", replaced, std::move(inputs), how);
+  fused.attributes = {{"centred", {int64_t{how.centred}}}, {"epsilon", {how.epsilon}}};  // Only to be shown.
+  return Patch::replace_with(std::move(fused));
 }
 
 // The length of a vector of floats that has one for each element of a row, and is not a single number to broadcast.
