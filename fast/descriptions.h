@@ -4,7 +4,6 @@
 #include "fast/common.h"
 #include "kernels/recurrent/cells.h"
 #include "ops/conv.h"
-#include "ops/microsoft/blockwise.h"
 
 namespace rushlight::fast {
 
@@ -27,19 +26,13 @@ struct Epilogue {
 /// The weights are [depth, columns].
 struct Linear {
   std::optional<int64_t> rank;  ///< That its input must have.
+  std::optional<Codes> codes;   ///< If the weights have a few bits each. The layer's own are then these codes.
 };
 
 /// The weights are [depth, columns] of 8 bits. The inputs are the three outputs of a DynamicQuantizeLinear.
 struct QuantizedLinear {
   Tensor scale;
   Tensor zero_point;
-};
-
-/// MatMulNBits. The weights and the two tensors are as `BlockwiseWeights` takes them.
-struct BlockwiseLinear {
-  microsoft::BlockwiseMatrix matrix;
-  Tensor scales;
-  Tensor zero_points;
 };
 
 /// Conv or ConvTranspose. The inputs are images that stand side by side along the channels.
@@ -56,7 +49,7 @@ struct ChannelAffine {
 
 /// A node with constant weights and an epilogue.
 struct Layer {
-  std::variant<Linear, QuantizedLinear, BlockwiseLinear, Conv, ChannelAffine> form;
+  std::variant<Linear, QuantizedLinear, Conv, ChannelAffine> form;
   Tensor weights;
   Epilogue epilogue;
 
@@ -66,6 +59,8 @@ struct Layer {
     return std::get_if<Form>(&form);
   }
 
+  /// Of a product.
+  int64_t depth() const { return as<Linear>() && as<Linear>()->codes ? as<Linear>()->codes->depth : weights.size(0); }
   /// The axis of the weights along which the output channels lie.
   int64_t channel_axis() const { return as<ChannelAffine>() || (as<Conv>() && !as<Conv>()->is_transposed) ? 0 : 1; }
   /// How many output channels each position along that axis serves.

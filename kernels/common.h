@@ -2,20 +2,23 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 
 #include <atomic>
 #include <mutex>
 
-#include "kernels/parallel.h"
+#include "kernels/parallel/scratch.h"
+#include "kernels/parallel/tiler.h"
 #include "kernels/simd/simd.h"
 #include "runtime/shapes/sizes.h"
 #include "rushlight/error.h"
 #include "rushlight/memory.h"
+#include "rushlight/shape_cache.h"
 #include "rushlight/tensor.h"
 #include "support/text.h"
 
 namespace rushlight::kernels {
+
+inline int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
 inline const float* floats(const Tensor& tensor) { return tensor.defined() ? tensor.const_data_ptr<float>() : nullptr; }
 
@@ -50,6 +53,21 @@ class Lazy {
     std::unique_ptr<T> value;
   };
   std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+/// What a kernel has prepared for each shape of its input. `T::bytes()` counts toward the budget of all such caches.
+template <class T>
+class PerShape {
+ public:
+  template <class Prepare>
+  std::shared_ptr<const T> get(at::IntArrayRef shape, const Prepare& prepare) const {
+    ShapeKey key;
+    key.add(shape);
+    return cache_->get(key, prepare, [](const T& prepared) { return prepared.bytes(); });
+  }
+
+ private:
+  std::shared_ptr<const ShapeCache<T>> cache_ = std::make_shared<ShapeCache<T>>();
 };
 
 }  // namespace rushlight::kernels

@@ -20,12 +20,17 @@ Tensor join_parts(Tensors parts, size_t axis) {
   shape[axis] = total;
   Tensor y = by_pixel ? allocate_channels_last(shape) : allocate(shape);
   const int64_t inner = by_pixel ? 1 : element_count(y.sizes().slice(axis + 1));
-  parallel_ranges(y.numel() / (total * inner), 2 * total * inner, [&](int64_t begin, int64_t end) {
-    float* out = y.data_ptr<float>() + begin * total * inner;
-    for (int64_t row = begin; row < end; ++row) {
+  const int64_t length = total * inner;  // Of a row, to which each part gives a piece.
+  parallel_ranges(y.numel(), 2, [&, out = y.data_ptr<float>()](int64_t begin, int64_t end) {
+    for (int64_t row = begin / length, next = row * length; next < end; ++row) {
       for (const Tensor& part : parts) {
         const int64_t count = part.sizes()[axis] * inner;
-        out = std::copy_n(static_cast<const float*>(part.const_data_ptr()) + row * count, count, out);
+        const int64_t from = std::max(begin, next);
+        const int64_t to = std::min(end, next + count);
+        if (from < to)
+          std::copy_n(static_cast<const float*>(part.const_data_ptr()) + row * count + from - next, to - from,
+                      out + from);
+        next += count;
       }
     }
   });

@@ -57,8 +57,9 @@ Tensor normalize_channels_last(const Tensor& x, bool centred, float epsilon, con
   const Tensor y = allocate_channels_last(x.sizes());
   const int64_t channels = x.size(1);
   const int64_t pixels = x.numel() / x.size(0) / channels;
+  constexpr int64_t kMostVectorsAtOnce = 4;  // Fewer where the threads would otherwise not all have some.
   const int64_t at_once =
-      std::min<int64_t>(ceil_div(channels, simd::kMaxLanes * at::get_num_threads()), 4) * simd::kMaxLanes;
+      std::min(ceil_div(x.size(0) * channels, simd::kMaxLanes * thread_count()), kMostVectorsAtOnce) * simd::kMaxLanes;
   const int64_t groups = ceil_div(channels, at_once);
   parallel_ranges(x.size(0) * groups, 2 * at_once * pixels, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {

@@ -19,6 +19,7 @@ struct BoundConv {
   Conv conv;
   Convolver convolver;
   BoundEpilogue epilogue;
+  PerShape<Convolver::Prepared> prepared;
 
   explicit BoundConv(const Layer& layer)
       : conv(*layer.as<Conv>()),
@@ -26,18 +27,20 @@ struct BoundConv {
         epilogue(layer.epilogue) {}
 
   // Checks that an input of this shape fits.
-  Geometry geometry(at::IntArrayRef input) const {
-    const at::IntArrayRef weights = convolver.weight_shape();
-    return conv.is_transposed ? conv.convolution.transposed_geometry(input, weights)
-                              : conv.convolution.geometry(input, weights);
+  std::shared_ptr<const Convolver::Prepared> prepared_for(at::IntArrayRef input) const {
+    return prepared.get(input, [&] {
+      const at::IntArrayRef weights = convolver.weight_shape();
+      return convolver.prepare(input, conv.is_transposed ? conv.convolution.transposed_geometry(input, weights)
+                                                         : conv.convolution.geometry(input, weights));
+    });
   }
 
   // `call` supplies the residual, if there is one.
   Tensor operator()(const Sources& sources, const Call& call) const {
-    const Geometry g = geometry(sources.shape);
-    const Tensor y = allocate_channels_last(image_shape(sources.shape[0], convolver.outputs(), g.output));
+    const auto plan = prepared_for(sources.shape);
+    const Tensor y = allocate_channels_last(plan->output_shape);
     return epilogue.apply(call, y, [&](const simd::Epilogue& steps) {
-      if (convolver(sources, y, g, steps)) return;
+      if (convolver(sources, y, *plan, steps)) return;
       call.context().note_decline();
       const Tensor x = sources.joined();
       y.copy_(conv.is_transposed ? conv.convolution.transposed(x, convolver.weights(), {})
@@ -58,12 +61,12 @@ Kernel convolve_chain(const Node& node) {
   return [chain = std::vector<BoundConv>(layers.begin(), layers.end())](Call& call) {
     Sources sources = sources_of(call, chain.back().epilogue, 4);
     c10::SmallVector<SeparableStage, 3> stages;
-    Ints shape = sources.shape;
+    at::IntArrayRef shape = sources.shape;
     for (const BoundConv& conv : chain) {
-      stages.push_back({&conv.convolver, conv.geometry(shape), conv.epilogue.steps()});
-      shape = image_shape(shape[0], conv.convolver.outputs(), stages.back().geometry.output);
+      stages.push_back({&conv.convolver, conv.prepared_for(shape), conv.epilogue.steps()});
+      shape = stages.back().prepared->output_shape;
     }
-    if (!pays_by_rows(stages, shape[0])) {
+    if (!pays_by_rows(stages)) {
       for (const BoundConv& conv : chain) sources = Sources(conv(sources, call));
       call.set(0, sources.images[0]);
       return;

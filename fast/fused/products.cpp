@@ -2,7 +2,6 @@
 #include "fast/fused/epilogue.h"
 #include "fast/fused/operators.h"
 #include "kernels/onednn/onednn.h"
-#include "kernels/product/blockwise.h"
 #include "kernels/product/quantized.h"
 
 namespace rushlight::fast {
@@ -10,13 +9,15 @@ namespace {
 
 using Multiply = std::function<void(const Tensor& x, const Tensor& y, const simd::Epilogue&)>;
 
-Multiply packed_product(const Tensor& matrix, [[maybe_unused]] const Target& target) {
+Multiply float_product(const Layer& layer, [[maybe_unused]] const Target& target) {
+  const std::optional<Codes>& codes = layer.as<Linear>()->codes;
 #if RUSHLIGHT_WITH_ONEDNN
-  if (target.precision == Precision::kBFloat16 && onednn::has_bfloat16()) return onednn::BFloat16Product(matrix);
+  if (!codes && target.precision == Precision::kBFloat16 && onednn::has_bfloat16())
+    return onednn::BFloat16Product(layer.weights);
 #endif
-  return [weights = Weights(matrix)](const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue) {
-    multiply(Rows::of(floats(x), x.numel() / weights.depth(), weights.depth()), weights.panels(),
-             {y.data_ptr<float>(), weights.columns(), epilogue});
+  return [weights = codes ? Weights(*codes) : Weights(layer.weights)](const Tensor& x, const Tensor& y,
+                                                                      const simd::Epilogue& epilogue) {
+    weights.multiply(x, {y.data_ptr(), weights.columns(), epilogue});
   };
 }
 
@@ -35,24 +36,12 @@ const Tensor& float_input(const Call& call) {
 
 Kernel linear(const Node& node, const Target& target) {
   const Layer& layer = *details_of<Layer>(&node);
-  return
-      [product = packed_product(layer.weights, target), depth = layer.weights.size(0), columns = layer.weights.size(1),
-       epilogue = BoundEpilogue(layer.epilogue), rank = layer.as<Linear>()->rank](Call& call) {
-        const Tensor& x = float_input(call);
-        require(x.dim() == rank.value_or(x.dim()), "A cannot have rank {}", x.dim());
-        const Tensor y = allocate_product(x, depth, columns);
-        call.set(0, epilogue.apply(call, y, [&](const simd::Epilogue& steps) { product(dense(x), y, steps); }));
-      };
-}
-
-Kernel blockwise_linear(const Node& node) {
-  const Layer& layer = *details_of<Layer>(&node);
-  const auto& [matrix, scales, zero_points] = *layer.as<BlockwiseLinear>();
-  return [weights = BlockwiseWeights(matrix.depth, matrix.bits, matrix.block_size, layer.weights, scales, zero_points),
-          epilogue = BoundEpilogue(layer.epilogue)](Call& call) {
+  return [product = float_product(layer, target), depth = layer.depth(), columns = layer.weights.size(1),
+          epilogue = BoundEpilogue(layer.epilogue), rank = layer.as<Linear>()->rank](Call& call) {
     const Tensor& x = float_input(call);
-    const Tensor y = allocate_product(x, weights.depth(), weights.columns());
-    call.set(0, epilogue.apply(call, y, [&](const simd::Epilogue& steps) { weights.multiply(dense(x), y, steps); }));
+    require(x.dim() == rank.value_or(x.dim()), "A cannot have rank {}", x.dim());
+    const Tensor y = allocate_product(x, depth, columns);
+    call.set(0, epilogue.apply(call, y, [&](const simd::Epilogue& steps) { product(dense(x), y, steps); }));
   };
 }
 
@@ -62,11 +51,13 @@ Kernel quantized_linear(const Node& node) {
   return [weights = QuantizedWeights(layer.weights, form.scale, form.zero_point),
           epilogue = BoundEpilogue(layer.epilogue)](Call& call) {
     const Tensor& x = call.input(0).tensor();
-    const float scale = *floats(call.input(1).tensor());
-    const int32_t zero_point = *call.input(2).tensor().const_data_ptr<uint8_t>();
-    const Tensor y = allocate_product(x, weights.depth(), weights.columns());
-    call.set(0, epilogue.apply(call, y,
-                               [&](const simd::Epilogue& steps) { weights.multiply(x, scale, zero_point, y, steps); }));
+    const simd::IntegerScaling scaling =
+        weights.scaling({*floats(call.input(1).tensor()), *call.input(2).tensor().const_data_ptr<uint8_t>()});
+    const Tensor y = allocate_product(x, weights.weights().depth(), weights.weights().columns());
+    call.set(0, epilogue.apply(call, y, [&](const simd::Epilogue& steps) {
+      weights.weights().multiply(x,
+                                 {.data = y.data_ptr(), .stride = y.size(-1), .epilogue = steps, .scaling = &scaling});
+    }));
   };
 }
 
@@ -74,7 +65,6 @@ Kernel quantized_linear(const Node& node) {
 
 void add_fused_products(Registry& ops) {
   add_fused(ops, "Linear", linear);
-  add_fused(ops, "BlockwiseLinear", blockwise_linear);
   add_fused(ops, "QuantizedLinear", quantized_linear);
 }
 

@@ -9,7 +9,7 @@
 #include "fast/fused/epilogue.h"
 #include "fast/pointwise.h"
 #include "fast/program/builder.h"
-#include "kernels/product/product.h"
+#include "kernels/product/weights.h"
 
 namespace rushlight::fast {
 namespace {
@@ -27,7 +27,7 @@ bool is_wrapper(const Node& node) { return is_fused(node, "Compiled") || is_fuse
 
 // What `bind_weights` makes of a Linear layer.
 struct BoundLinear {
-  Linear linear;
+  std::optional<int64_t> rank;
   Weights weights;
   BoundEpilogue epilogue;
 };
@@ -282,7 +282,7 @@ class Compiler {
     const BoundEpilogue& epilogue = layer.epilogue;
     const Register a = builder_.placed(in[0]);
     require_supported(target_.precision == Precision::kModel &&
-                      layer.linear.rank.value_or(std::ssize(a.shape)) == std::ssize(a.shape));
+                      layer.rank.value_or(std::ssize(a.shape)) == std::ssize(a.shape));
     const Register result = product_result(a, weights.depth(), weights.columns(), in);
     require_supported(!epilogue.has_residual() ||
                       (in[1].type == kFloat && at::is_expandable_to(in[1].shape, result.shape)));
@@ -425,8 +425,8 @@ void bind_weights(Graph& graph) {
   for (Node& node : graph.nodes) {
     for (Graph* subgraph : node.subgraphs()) bind_weights(*subgraph);
     const auto* layer = details_of<Layer>(&node);
-    if (layer && layer->as<Linear>()) {
-      node.details = BoundLinear{*layer->as<Linear>(), Weights(layer->weights), BoundEpilogue(layer->epilogue)};
+    if (layer && layer->as<Linear>() && !layer->as<Linear>()->codes) {
+      node.details = BoundLinear{layer->as<Linear>()->rank, Weights(layer->weights), BoundEpilogue(layer->epilogue)};
     } else if (!details_of<Normalize>(&node)) {
       node.details.reset();  // No program holds such a node, and so none needs its weights.
     }

@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "fast/rewrite/rules.h"
-#include "kernels/conv/convolver.h"
+#include "kernels/conv/kind.h"
 
 namespace rushlight::fast {
 namespace {
 
-using Kind = Convolver::Kind;
+using Kind = ConvolutionKind;
 
 // A chain reads its weights once for each row of the image, so they must stay in the second-level cache.
 constexpr int64_t kMostChainedWeights = 64 << 10;
@@ -34,7 +34,7 @@ std::optional<Patch> lower_conv(const Node& node, const GraphView& graph) {
 Kind kind_in_chain(const Layer& layer) {
   const Conv* conv = layer.as<Conv>();
   if (!conv || layer.weights.dim() != 4 || layer.weights.numel() > kMostChainedWeights) return Kind::kOther;
-  return Convolver::kind_of(layer.weights.sizes(), conv->convolution.groups, conv->is_transposed);
+  return kind_of(layer.weights.sizes(), conv->convolution.groups, conv->is_transposed);
 }
 
 bool is_pointwise(const Layer& layer) {

@@ -82,7 +82,7 @@ bool has_exact_weights(const Layer& layer) {
 }
 
 bool can_scale(const Layer& layer, const Tensor& scale) {
-  const bool has_plain_weights = (layer.as<Conv>() || layer.as<Linear>()) && layer.sharing_channels() == 1;
+  const bool has_plain_weights = layer.weights.scalar_type() == at::kFloat && layer.sharing_channels() == 1;
   // Nine ones times 1/9 are 1, but nine times the rounded 1/9 need not be.
   return has_plain_weights && scale.defined() && !has_exact_weights(layer) && stays_in_range(layer, scale);
 }

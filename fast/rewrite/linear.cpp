@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "fast/rewrite/rules.h"
+#include "ops/microsoft/blockwise.h"
 
 namespace rushlight::fast {
 namespace {
@@ -43,11 +44,25 @@ std::optional<Patch> lower_matmul_nbits(const Node& node, const GraphView& graph
   }
   if (!optional(1) || !optional(2) || optional(2)->scalar_type() != at::kFloat || optional(4)) return std::nullopt;
   const microsoft::BlockwiseMatrix matrix(node);
-  const Tensor codes = matrix.codes(*optional(1)).contiguous().view(at::kFloat).t();
-  const Tensor zero_points = matrix.zero_points(optional(3) ? OptionalTensor(*optional(3)) : std::nullopt);
-  Layer layer{BlockwiseLinear{matrix, matrix.scales(*optional(2)).t(), zero_points.to(at::kFloat).t()}, codes};
+  // From this level on, the file allows its activations to be rounded to 8 bits.
+  constexpr int64_t kIntegerLevel = 4;
+  Codes codes{.depth = matrix.depth,
+              .bits = matrix.bits,
+              .block_size = matrix.block_size,
+              .is_packed = true,
+              .codes = matrix.codes(*optional(1)).contiguous().t(),
+              .scales = matrix.scales(*optional(2)).t(),
+              .allows_rounding = node.attr<int64_t>("accuracy_level", 0) >= kIntegerLevel};
+  if (const Tensor* given = optional(3)) {
+    const bool are_packed = given->scalar_type() == at::kByte;
+    if (are_packed ? given->numel() != matrix.columns * ceil_div(matrix.blocks * matrix.bits, 8)
+                   : !is_real(given->scalar_type()))
+      return std::nullopt;
+    codes.zero_points = (are_packed ? given->reshape({matrix.columns, -1}) : matrix.scales(*given)).t();
+  }
+  Layer layer{Linear{.codes = codes}, codes.codes};
   if (optional(5)) layer.epilogue.bias = optional(5)->to(at::kFloat).expand({matrix.columns});
-  return Patch::replace_with(with_layer(fused_node("BlockwiseLinear", node, {node.inputs[0]}), std::move(layer)));
+  return Patch::replace_with(with_layer(fused_node("Linear", node, {node.inputs[0]}), std::move(layer)));
 }
 
 // The constant of the Mul that `scales` is, if its other factor is `input_scale`.

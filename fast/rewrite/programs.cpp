@@ -24,7 +24,8 @@ bool is_surely_large(const KnownShape& shape) {
 // Shape arithmetic stays outside, where it is computed once for each set of shapes.
 bool belongs_in_a_stretch(const Node& node, const GraphView& view) {
   if (!is_compilable(node) || view.target().registry->is_users(node)) return false;
-  if (const auto* layer = details_of<Layer>(&node); layer && layer->weights.numel() > kMostWeightsInAStretch)
+  if (const auto* layer = details_of<Layer>(&node);
+      layer && (layer->weights.numel() > kMostWeightsInAStretch || layer->as<Linear>()->codes))
     return false;
   const auto is_large = [&](const std::string& value) { return is_surely_large(view.shape(value)); };
   const auto has_usable_type = [&](const std::string& input) {

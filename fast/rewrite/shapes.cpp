@@ -344,8 +344,7 @@ void add_shape_inference(Registry& ops) {
   set_shapes(ops, {"Slice"}, slice);
   set_shapes(ops, {"Gather"}, gather);
   set_shapes(ops, {"Shape"}, shape);
-  for (const char* name :
-       {"BlockwiseLinear", "ChannelAffine", "Conv", "ConvTranspose", "Linear", "QuantizedLinear", "SeparableConv"})
+  for (const char* name : {"ChannelAffine", "Conv", "ConvTranspose", "Linear", "QuantizedLinear", "SeparableConv"})
     set_shapes(ops, {kDomain + ":" + name}, layers);
   set_shapes(ops, {kDomain + ":Attention"}, spelled_attention);
   set_shapes(ops, {kDomain + ":Normalize"}, normalize);

@@ -2,6 +2,8 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include <cmath>
+
 #include "kernels/attention/device.h"
 #include "kernels/product/batched.h"
 
@@ -36,65 +38,155 @@ Tensor as_rows_of_scores(const Tensor& bias, int64_t key_count) {
   return with_dense_rows(is_broadcast ? bias + at::zeros({key_count}, at::kFloat) : bias);
 }
 
-// Whole tiles of the product, whose scores fill a first-level cache of 32 KB. But not so few that each reading of the
-// keys serves little.
-int64_t queries_at_once(int64_t length, int64_t key_count) {
-  constexpr int64_t kScoresAtOnce = 8192;
-  constexpr int64_t kLeastTiles = 4;
-  return std::min(std::max(kScoresAtOnce / key_count / kTileRows, kLeastTiles) * kTileRows, length);
-}
+// All heads of one attention.
+class Attention {
+ public:
+  // The rows of the query and of the bias are dense.
+  Attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& bias, const Tensor& y,
+            float scale)
+      : batch_(query.sizes().slice(0, query.sizes().size() - 2)),
+        heads_(element_count(batch_)),
+        length_(query.size(-2)),
+        key_count_(keys.size(-1)),
+        width_(values.size(-1)),
+        queries_(query, batch_),
+        keys_(keys, batch_),
+        values_(values, batch_),
+        results_(y, batch_),
+        scale_(scale) {
+    if (bias.defined()) biases_.emplace(bias, batch_);
+  }
 
-// In the units of `parallel_ranges`, where moving one float is worth 8 multiplications. Packing the keys costs as much
-// as 8 more queries, and the softmax as much as 32 more columns.
-int64_t cost_of_block(int64_t queries, int64_t key_count, int64_t width) {
-  return (queries + 8) * key_count * (width + 32) / 8;
-}
+  void run(bool nan_to_zero) const {
+    // So few queries, as in a step of decoding, cannot be divided.
+    const bool divides_keys = length_ <= kTileRows && key_count_ > kKeysAtOnce;
+    divides_keys ? by_keys(nan_to_zero) : by_queries(nan_to_zero);
+  }
 
-Tensor host_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& given_bias,
-                      float scale, bool nan_to_zero) {
-  const at::IntArrayRef batch = query.sizes().slice(0, query.sizes().size() - 2);
+ private:
+  // It is the same for any number of threads, so that the results are too.
+  static constexpr int64_t kKeysAtOnce = 192;
+
+  struct Operands {
+    RightOperand keys;
+    RightOperand values;
+  };
+
+  // In multiplications: one product with the keys, one with the values, and an exponential, which is worth 32.
+  int64_t cost_of_a_score() const { return 2 * width_ + 32; }
+
+  // Whole tiles of the product, whose scores fill the first-level cache. But not so few that each reading of the keys
+  // serves little.
+  int64_t queries_at_once() const {
+    constexpr int64_t kLeastTiles = 4;
+    return std::max(level1_budget() / simd::kWord / key_count_ / kTileRows, kLeastTiles) * kTileRows;
+  }
+
+  float* result(int64_t head, int64_t row) const {
+    const Matrix rows = results_[head];
+    return const_cast<float*>(rows.data) + row * rows.row_stride;
+  }
+
+  // Some queries of a head attend to some of its keys. `divisors` may be null.
+  void attend(Operands& operands, const Block& scores, bool nan_to_zero, float* out, int64_t out_stride,
+              simd::SoftmaxDivisor* divisors) const {
+    const auto& [head, rows, keys] = scores;
+    operands.keys.use(keys_[head].with_columns(keys), length_);
+    operands.values.use(values_[head].with_rows(keys), length_);
+    const Scratch weights(rows.size() * keys.size());
+    operands.keys.multiply(queries_[head].with_rows(rows), weights.data(), keys.size());
+    const Matrix biases = biases_ ? (*biases_)[head].with_rows(rows) : Matrix{};
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      float* row = weights.data() + i * keys.size();
+      const float* bias = biases_ ? biases.data + i * biases.row_stride + keys.begin : nullptr;
+      const simd::SoftmaxDivisor divisor = simd::rows().softmax(row, row, keys.size(), scale_, bias, nan_to_zero);
+      if (divisors) divisors[i] = divisor;
+    }
+    operands.values.multiply({weights.data(), rows.size(), keys.size(), keys.size(), 1}, out, out_stride);
+  }
+
+  void by_queries(bool nan_to_zero) const {
+    PerThread<Operands> operands;
+    const int64_t step = queries_at_once();
+    for_each_block({.matrices = heads_,
+                    .rows = length_,
+                    .cost = key_count_ * cost_of_a_score(),
+                    .setup_rows = RightOperand::kSetupRows},
+                   [&](const Block& block) {
+                     for (int64_t row = block.rows.begin; row < block.rows.end; row += step) {
+                       attend(operands.get(),
+                              {block.matrix, {row, std::min(row + step, block.rows.end)}, {0, key_count_}}, nan_to_zero,
+                              result(block.matrix, row), results_[0].row_stride, nullptr);
+                     }
+                   });
+  }
+
+  // Each stretch of keys has a softmax of its own, and then counts by its share of the whole divisor.
+  void by_keys(bool nan_to_zero) const {
+    const int64_t stretches = ceil_div(key_count_, kKeysAtOnce);
+    const Scratch partial(heads_ * stretches * length_ * width_);
+    std::vector<simd::SoftmaxDivisor> divisors(static_cast<size_t>(heads_ * stretches * length_));
+    // The time goes into reading the keys and the values.
+    parallel_ranges(heads_ * stretches, 2 * kKeysAtOnce * width_, [&](int64_t begin, int64_t end) {
+      Operands operands;
+      for (int64_t i = begin; i < end; ++i) {
+        const Interval keys{i % stretches * key_count_ / stretches, (i % stretches + 1) * key_count_ / stretches};
+        attend(operands, {i / stretches, {0, length_}, keys}, true, partial.data() + i * length_ * width_, width_,
+               divisors.data() + i * length_);
+      }
+    });
+    parallel_ranges(heads_ * length_, stretches * width_, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t first = i / length_ * stretches * length_ + i % length_;
+        merge(result(i / length_, i % length_), partial.data() + first * width_, divisors.data() + first, stretches,
+              nan_to_zero);
+      }
+    });
+  }
+
+  // The results and the divisors of one query's stretches lie `length_` rows apart.
+  void merge(float* out, const float* partial, simd::SoftmaxDivisor* divisors, int64_t stretches,
+             bool nan_to_zero) const {
+    float highest = -HUGE_VALF;
+    for (int64_t i = 0; i < stretches; ++i) highest = std::max(highest, divisors[i * length_].highest);
+    float total = 0;
+    for (int64_t i = 0; i < stretches; ++i)
+      total += divisors[i * length_].sum *= std::exp(divisors[i * length_].highest - highest);
+    std::fill_n(out, width_, 0.0F);
+    for (int64_t i = 0; i < stretches; ++i, partial += length_ * width_) {
+      const float share = nan_to_zero && !(total > 0) ? 0 : divisors[i * length_].sum / total;
+#pragma omp simd
+      for (int64_t k = 0; k < width_; ++k) out[k] += share * partial[k];
+    }
+  }
+
+  at::IntArrayRef batch_;
+  int64_t heads_;
+  int64_t length_;
+  int64_t key_count_;
+  int64_t width_;
+  Matrices queries_;
+  Matrices keys_;
+  Matrices values_;
+  Matrices results_;
+  std::optional<Matrices> biases_;
+  float scale_;
+};
+
+Tensor host_attention(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& bias, float scale,
+                      bool nan_to_zero) {
+  // Heads with one query each that share their keys and values go as the queries of one head, which reads those once.
+  if (query.dim() > 2 && query.size(-2) == 1 && query.size(-3) > 1 && keys.size(-3) == 1 && values.size(-3) == 1) {
+    const auto swapped = [](const Tensor& x) { return x.defined() && x.dim() > 2 ? x.transpose(-3, -2) : x; };
+    return swapped(host_attention(swapped(query), keys, values, swapped(bias), scale, nan_to_zero));
+  }
   const int64_t length = query.size(-2);
-  const int64_t key_count = keys.size(-1);
-  const int64_t width = values.size(-1);
-  const Tensor bias = given_bias.defined() ? as_rows_of_scores(given_bias, key_count) : given_bias;
-  const Tensor rows = with_dense_rows(query);
   // Heads lie side by side in memory, so that merging them afterwards moves nothing.
-  const Tensor y = query.dim() == 4 ? allocate({batch[0], length, batch[1], width}).transpose(1, 2)
-                                    : allocate(batch_of(query, length, width));
-  const Matrices all_queries(rows, batch);
-  const Matrices all_keys(keys, batch);
-  const Matrices all_values(values, batch);
-  const Matrices all_biases(bias.defined() ? bias : y, batch);
-  const Matrices all_results(y, batch);
-  const int64_t block = queries_at_once(length, key_count);
-  const int64_t blocks = ceil_div(length, block);
-
-  parallel_ranges(
-      element_count(batch) * blocks, cost_of_block(block, key_count, width), [&](int64_t begin, int64_t end) {
-        RightOperand key_operand;
-        RightOperand value_operand;
-        const Tensor scratch = allocate({block, key_count});
-        auto* scores = scratch.data_ptr<float>();
-        for (int64_t task = begin; task < end; ++task) {
-          const int64_t head = task / blocks;
-          const int64_t first = task % blocks * block;
-          Matrix queries = all_queries[head];
-          queries.data += first * queries.row_stride;
-          queries.rows = std::min(block, length - first);
-          key_operand.use(all_keys[head], length);
-          value_operand.use(all_values[head], length);
-          key_operand.multiply(queries, scores, key_count);
-          const Matrix biases = all_biases[head];
-          for (int64_t row = 0; row < queries.rows; ++row) {
-            simd::rows().softmax(scores + row * key_count, scores + row * key_count, key_count, scale,
-                                 bias.defined() ? biases.data + (first + row) * biases.row_stride : nullptr,
-                                 nan_to_zero);
-          }
-          const Matrix result = all_results[head];
-          value_operand.multiply({scores, queries.rows, key_count, key_count, 1},
-                                 const_cast<float*>(result.data) + first * result.row_stride, result.row_stride);
-        }
-      });
+  Tensor y = query.dim() == 4 ? allocate({query.size(0), length, query.size(1), values.size(-1)}).transpose(1, 2)
+                              : allocate(batch_of(query, length, values.size(-1)));
+  Attention(with_dense_rows(query), keys, values, bias.defined() ? as_rows_of_scores(bias, keys.size(-1)) : bias, y,
+            scale)
+      .run(nan_to_zero);
   return y;
 }
 

@@ -1,7 +1,5 @@
 #include "kernels/conv/convolver.h"
 
-#include "kernels/conv/window_rows.h"
-
 namespace rushlight::kernels {
 namespace {
 
@@ -13,12 +11,6 @@ bool has_disjoint_windows(const Geometry& g) {
 }
 
 }  // namespace
-
-Convolver::Kind Convolver::kind_of(at::IntArrayRef weight_shape, int64_t groups, bool is_transposed) {
-  if (is_transposed || weight_shape.size() > 4) return Kind::kOther;
-  if (groups == 1) return Kind::kDense;
-  return groups == weight_shape[0] && weight_shape[1] == 1 ? Kind::kDepthwise : Kind::kOther;
-}
 
 Convolver::Convolver(Tensor weights, int64_t groups, bool is_transposed)
     : groups_(groups),
@@ -36,22 +28,32 @@ Stencil Convolver::stencil(const Geometry& planar) const {
   return {planar, outputs(), 0, simd::images().depthwise, floats(taps)};
 }
 
-bool Convolver::operator()(const Sources& sources, const Tensor& y, const Geometry& geometry,
+Convolver::Prepared Convolver::prepare(at::IntArrayRef input_shape, Geometry geometry) const {
+  Prepared prepared{.planar = as_planar(geometry),
+                    .output_shape = image_shape(input_shape[0], outputs(), geometry.output)};
+  prepared.geometry = std::move(geometry);
+  if (kind_ == Kind::kDense && element_count(prepared.output_shape) > 0 && element_count(input_shape) > 0) {
+    prepared.tries_winograd = Winograd::pays(prepared.planar, input_shape[0], shape_[1], outputs());
+    prepared.windows.emplace(input_shape, prepared.planar);
+  }
+  return prepared;
+}
+
+bool Convolver::operator()(const Sources& sources, const Tensor& y, const Prepared& prepared,
                            const simd::Epilogue& steps) const {
-  const Geometry g = as_planar(geometry);
+  const Geometry& g = prepared.planar;
   if (element_count(g.input) == 0) {
     finish_rows(y.zero_(), y.size(1), steps);
-  } else if (kind_ == Kind::kDense) {
-    if (Winograd::pays(g, y.size(0), shape_[1], outputs()) && winograd_(sources.images, panels(), y, g, steps))
-      return true;
-    multiply(WindowRows(sources.images, shape_[1], g).rows(0, y.numel() / outputs()), panels(),
+  } else if (prepared.windows) {
+    if (prepared.tries_winograd && winograd_(sources.images, panels(), y, g, steps)) return true;
+    multiply(WindowRows(sources.images, *prepared.windows).rows(0, y.numel() / outputs()), panels(),
              {y.data_ptr<float>(), outputs(), steps});
   } else if (kind_ == Kind::kDepthwise) {
     stencil(g).slide(sources.joined(), y, steps);
   } else if (g.axes() == 2 && is_transposed_ && groups_ == 1 && has_disjoint_windows(g)) {
     by_scattered_products(sources.joined(), y, g, steps);
   } else {
-    if (!by_library(sources.joined(), y, geometry)) return false;
+    if (!by_library(sources.joined(), y, prepared.geometry)) return false;
     finish_rows(y, y.size(1), steps);
   }
   return true;

@@ -1,22 +1,36 @@
 #pragma once
 
+#include "kernels/conv/kind.h"
+#include "kernels/conv/window_rows.h"
 #include "kernels/conv/winograd.h"
 #include "kernels/onednn/onednn.h"
-#include "kernels/product/product.h"
+#include "kernels/product/weights.h"
 
 namespace rushlight::kernels {
 
 /// A convolution with constant weights, channels last. It chooses the method for each geometry.
 class Convolver {
  public:
-  enum class Kind : uint8_t { kDense, kDepthwise, kOther };
-  /// The first two kinds have one or two axes, and are not transposed.
-  static Kind kind_of(at::IntArrayRef weight_shape, int64_t groups, bool is_transposed);
+  using Kind = ConvolutionKind;
 
   Convolver(Tensor weights, int64_t groups, bool is_transposed);
 
+  /// What follows from the shape of the input.
+  struct Prepared {
+    Geometry geometry;
+    Geometry planar;
+    Ints output_shape;
+    bool tries_winograd = false;
+    std::optional<WindowTable> windows;  ///< For a dense convolution.
+
+    size_t bytes() const {
+      return windows ? (windows->offsets.size() + windows->segments.size()) * sizeof(int64_t) : 0;
+    }
+  };
+  Prepared prepare(at::IntArrayRef input_shape, Geometry geometry) const;
+
   /// Writes `y`. Returns false if no method fits the geometry, which happens only for Kind::kOther.
-  bool operator()(const Sources& sources, const Tensor& y, const Geometry& geometry, const simd::Epilogue& steps) const;
+  bool operator()(const Sources& sources, const Tensor& y, const Prepared& prepared, const simd::Epilogue& steps) const;
 
   Kind kind() const { return kind_; }
   at::IntArrayRef weight_shape() const { return shape_; }

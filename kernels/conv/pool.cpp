@@ -5,25 +5,33 @@
 namespace rushlight::kernels {
 
 Tensor global_average(const Tensor& x) {
+  // Adding up the parts is left to one thread, so each must be worth that.
+  constexpr int64_t kLeastPixelsOfAPart = 24;
+  constexpr int64_t kChannelsAtOnce = 256;
   const int64_t channels = x.size(1);
   const int64_t pixels = x.numel() / x.size(0) / channels;
   // The threads divide the pixels as the layer before did, so that each reads what is in its own cache.
-  const int64_t parts = x.size(0) == 1 ? std::min<int64_t>(at::get_num_threads(), pixels) : 1;
+  const int64_t parts = std::max<int64_t>(std::min(thread_count() / x.size(0), pixels / kLeastPixelsOfAPart), 1);
+  const int64_t groups = ceil_div(channels, kChannelsAtOnce);
   Doubles sums(static_cast<size_t>(x.size(0) * parts * channels));
-  parallel_ranges(x.size(0) * parts, pixels / parts * channels, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t first = i * pixels / parts;
-      simd::rows().add_columns(sums.data() + i * channels, floats(x) + first * channels,
-                               (i + 1) * pixels / parts - first, channels, channels);
+  parallel_ranges(x.size(0) * parts * groups, 2 * pixels / parts * channels / groups, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t part = task / groups;
+      const int64_t channel = task % groups * kChannelsAtOnce;
+      const int64_t first = part * pixels / parts;  // The pixels count on through the batch.
+      simd::rows().add_columns(sums.data() + part * channels + channel, floats(x) + first * channels + channel,
+                               (part + 1) * pixels / parts - first, channels,
+                               std::min(kChannelsAtOnce, channels - channel));
     }
   });
   Tensor y = allocate(image_shape(x.size(0), channels, Ints(x.sizes().size() - 2, 1)));
-  auto* means = y.data_ptr<float>();
-  // There are several parts only if there is one image.
-  for (int64_t i = 0, count = y.numel(); i < count; ++i) {
-    double sum = 0;
-    for (int64_t part = 0; part < parts; ++part) sum += sums[static_cast<size_t>(part * channels + i)];
-    means[i] = static_cast<float>(sum / static_cast<double>(pixels));
+  for (int64_t image = 0; image < x.size(0); ++image) {
+    double* totals = sums.data() + image * parts * channels;
+    for (int64_t part = 1; part < parts; ++part)
+      std::transform(totals, totals + channels, totals + part * channels, totals, std::plus{});
+    float* means = y.data_ptr<float>() + image * channels;
+#pragma omp simd
+    for (int64_t i = 0; i < channels; ++i) means[i] = static_cast<float>(totals[i] / static_cast<double>(pixels));
   }
   return y;
 }

@@ -9,6 +9,7 @@ namespace {
 
 // A row is one product, which must be tall enough to pay for reading all the weights.
 constexpr int64_t kLeastWidth = 24;
+constexpr int64_t kLeastRowsOfAThread = 3;
 
 // The input of the depthwise convolution, for one thread: the last rows that the dense one has made.
 class ExpandedRows {
@@ -18,11 +19,11 @@ class ExpandedRows {
         windows_(windows),
         width_(reader.input[1]),
         held_(static_cast<size_t>(std::min(reader.extent(0), reader.input[0])), -1),
-        ring_(allocate({std::ssize(held_), width_, expand.convolver->outputs()})) {}
+        ring_(element_count({std::ssize(held_), width_, expand.convolver->outputs()})) {}
 
   const float* operator()(int64_t row) {
     const int64_t slot = row % std::ssize(held_);
-    float* data = ring_.data_ptr<float>() + slot * width_ * expand_.convolver->outputs();
+    float* data = ring_.data() + slot * width_ * expand_.convolver->outputs();
     if (std::exchange(held_[static_cast<size_t>(slot)], row) != row)
       multiply(windows_.rows(row * width_, width_), expand_.convolver->panels(),
                {data, expand_.convolver->outputs(), expand_.steps});
@@ -34,25 +35,27 @@ class ExpandedRows {
   const WindowRows& windows_;
   int64_t width_;
   Ints held_;  // The row in each slot.
-  Tensor ring_;
+  Scratch ring_;
 };
 
 // What a thread keeps from one part of its work to the next.
 struct Worker {
   Stencil stencil;
   std::optional<ExpandedRows> expanded;
-  Tensor filtered;  // One row.
+  Scratch filtered;  // One row.
 };
 
 bool is_dense(const SeparableStage& stage) { return stage.convolver->kind() == Convolver::Kind::kDense; }
 
 }  // namespace
 
-bool pays_by_rows(std::span<const SeparableStage> stages, int64_t batch) {
+bool pays_by_rows(std::span<const SeparableStage> stages) {
   return std::ranges::all_of(stages, [&](const SeparableStage& stage) {
-    const Geometry& g = stage.geometry;
-    return element_count(g.input) > 0 && g.output[1] >= kLeastWidth &&
-           !Winograd::pays(g, batch, stage.convolver->weight_shape()[1], stage.convolver->outputs());
+    const Geometry& g = stage.prepared->planar;
+    // A thread must have enough rows to make up for those at their edges, which its neighbours expand too.
+    const bool has_rows_for_all = stage.prepared->output_shape[0] * g.output[0] >= kLeastRowsOfAThread * thread_count();
+    return element_count(g.input) > 0 && g.output[1] >= kLeastWidth && has_rows_for_all &&
+           !stage.prepared->tries_winograd;
   });
 }
 
@@ -60,26 +63,26 @@ void convolve_by_rows(const Sources& sources, std::span<const SeparableStage> st
   const bool expands = is_dense(stages.front());
   const bool projects = is_dense(stages.back());
   const SeparableStage& depthwise = stages[expands ? 1 : 0];
-  const Geometry& g = depthwise.geometry;
+  const Geometry& g = depthwise.prepared->planar;
   const int64_t channels = depthwise.convolver->outputs();
   const int64_t row_size = g.output[1] * y.size(1);
   const Tensor x = expands ? Tensor{} : sources.joined();
-  const auto windows =
-      expands ? std::make_unique<WindowRows>(sources.images, sources.shape[1], stages[0].geometry) : nullptr;
-  std::vector<std::optional<Worker>> workers(static_cast<size_t>(at::get_num_threads()));
+  const auto windows = expands ? std::make_unique<WindowRows>(sources.images, *stages[0].prepared->windows) : nullptr;
+  PerThread<Worker> workers;
   share_work(y.size(0) * g.output[0], 1, [&](int64_t begin, int64_t end) {
-    std::optional<Worker>& own = workers[static_cast<size_t>(at::get_thread_num()) % workers.size()];
-    if (!own) {
-      own.emplace(depthwise.convolver->stencil(g), std::nullopt, allocate({g.output[1], channels}));
-      if (windows) own->expanded.emplace(stages.front(), *windows, g);
-    }
+    Worker& own = workers.get([&] {
+      Worker worker{depthwise.convolver->stencil(g), std::nullopt, Scratch(g.output[1] * channels)};
+      if (windows) worker.expanded.emplace(stages.front(), *windows, g);
+      return worker;
+    });
     const auto source = [&](int64_t row) {
-      return own->expanded ? (*own->expanded)(row) : floats(x) + row * g.input[1] * channels;
+      return own.expanded ? (*own.expanded)(row) : floats(x) + row * g.input[1] * channels;
     };
-    auto* filtered = own->filtered.data_ptr<float>();
+    float* filtered = own.filtered.data();
     for (int64_t row = begin; row < end; ++row) {
       const Destination out{y.data_ptr<float>() + row * row_size, y.size(1), stages.back().steps.at(row * row_size, 0)};
-      own->stencil.write_row(row, source, projects ? filtered : out.data, projects ? depthwise.steps : out.epilogue);
+      own.stencil.write_row(row, source, projects ? filtered : static_cast<float*>(out.data),
+                            projects ? depthwise.steps : out.epilogue);
       if (projects) multiply(Rows::of(filtered, g.output[1], channels), stages.back().convolver->panels(), out);
     }
   });

@@ -8,12 +8,12 @@ namespace rushlight::kernels {
 
 struct SeparableStage {
   const Convolver* convolver;
-  Geometry geometry;
+  std::shared_ptr<const Convolver::Prepared> prepared;
   simd::Epilogue steps;
 };
 
 /// Whether going row by row is faster than one convolution after the other.
-bool pays_by_rows(std::span<const SeparableStage> stages, int64_t batch);
+bool pays_by_rows(std::span<const SeparableStage> stages);
 void convolve_by_rows(const Sources& sources, std::span<const SeparableStage> stages, const Tensor& y);
 
 }  // namespace rushlight::kernels

@@ -5,21 +5,31 @@
 
 namespace rushlight::kernels {
 
+/// Where the windows lie in channels-last images of one shape, once those have their padding around them.
+struct WindowTable {
+  WindowTable(at::IntArrayRef image_shape, const Geometry& planar);
+
+  Ints padded_shape;  ///< Batch, height, width and channels.
+  Ints corner;        ///< The row and the column at which the image starts in it.
+  bool is_padded;
+  int64_t stride;  ///< In bytes, like the two below.
+  Ints segments;
+  Ints offsets;  ///< Empty if the windows are evenly spaced.
+};
+
 /// The windows over an image as the left operand of a product: a row for each output pixel. They are read in place,
 /// a segment for each row of the window.
 class WindowRows {
  public:
-  /// `sources` stand side by side along the channels.
-  WindowRows(const Tensors& sources, int64_t channels, const Geometry& planar);
+  /// `sources` stand side by side along the channels. The table must outlive this.
+  WindowRows(const Tensors& sources, const WindowTable& table);
 
   /// So many pixels from `first` on, counted through the batch.
   Rows rows(int64_t first, int64_t count) const;
 
  private:
+  const WindowTable& table_;
   Tensor image_;
-  int64_t stride_;  // In bytes, like the two below.
-  Ints segments_;
-  Tensor offsets_;  // Undefined if the windows are evenly spaced.
 };
 
 }  // namespace rushlight::kernels

@@ -10,14 +10,16 @@ constexpr int64_t kTaps = 9;
 constexpr int64_t kOutputSide = 4;
 constexpr int64_t kInputSide = 6;
 constexpr int64_t kPoints = kInputSide * kInputSide;
-// Tiles that go through the three steps together: enough to reuse the weights, few enough to stay in cache.
-constexpr int64_t kBlockBytes = int64_t{400} << 10;
-constexpr int64_t kLeastBlock = 24;
+constexpr int64_t kTileRows = simd::ProductKernels::kTileRows;
+// So many tiles make good use of one reading of the transformed weights.
+constexpr int64_t kLeastBlock = 4 * kTileRows;
 
 // With few tiles and many channels, reading transformed weights from memory takes longer than transforming them anew.
+// The threads then divide the panels, so each must have one.
 bool transforms_on_the_way(int64_t tiles, int64_t inputs, int64_t outputs) {
-  return tiles <= kLeastBlock && inputs * outputs >= 192 * 192 &&
-         outputs >= at::get_num_threads() * simd::products().panel_width;
+  constexpr int64_t kManyChannels = 192;
+  return tiles <= kLeastBlock && inputs * outputs >= kManyChannels * kManyChannels &&
+         outputs >= thread_count() * simd::products().panel_width;
 }
 
 // A panel of the weights, which holds nine matrices, one for each tap.
@@ -55,16 +57,18 @@ struct Planes {
   float* data;
   int64_t stride;
 
+  // The padding keeps the planes from falling on the same cache sets.
+  static int64_t stride_for(int64_t size) { return size + simd::kMaxLanes; }
   float* operator[](int64_t point) const { return data + point * stride; }
 };
 
 // Transforms a panel a piece at a time, which is multiplied while it is in cache.
 void multiply_by_taps(Planes tiles, int64_t count, const Panels& taps, const TapPanel& panel, Planes products) {
-  constexpr int64_t kDepth = 64;
+  constexpr int64_t kDepth = 64;  // Half the points of such a piece of a panel take 288 KB.
   const int64_t inputs = taps.depth / kTaps;
   const int64_t width = packed_size(1, panel.columns);
-  const Tensor weights = allocate({kPoints / 2, kDepth * width + simd::kMaxLanes});
-  const Planes piece{weights.data_ptr<float>(), weights.size(1)};
+  const Scratch weights(kPoints / 2 * Planes::stride_for(kDepth * width));
+  const Planes piece{weights.data(), Planes::stride_for(kDepth * width)};
   for (int64_t first = 0; first < inputs; first += kDepth) {
     const int64_t depth = std::min(kDepth, inputs - first);
     const float* next = panel.data + (first + depth < inputs ? first + depth : taps.depth) * width;
@@ -73,27 +77,28 @@ void multiply_by_taps(Planes tiles, int64_t count, const Panels& taps, const Tap
         simd::images().winograd_weights(piece.data, piece.stride, panel.data + first * width, panel.tap_size,
                                         depth * width, point > 0);
       }
-      simd::products().multiply_floats({
-          .rows = count,
-          .columns = panel.columns,
-          .a = reinterpret_cast<const char*>(tiles[point] + first),
-          .a_stride = inputs * 4,
-          .segments = Rows::kWhole,
-          .depth = depth,
-          .b = reinterpret_cast<const char*>(piece[point % (kPoints / 2)]),
-          .b_stride = width * 4,
-          .c = products[point] + panel.column,
-          .c_stride = taps.columns,
-          .is_first = first == 0,
-          // Each product loads a quarter of one tap of the next piece.
-          .prefetch = next + point / 4 * panel.tap_size + point % 4 * kDepth * width / 4,
-          .prefetch_bytes = kDepth * width,
-      });
+      simd::products().multiply(simd::Storage::kFloats,
+                                {
+                                    .rows = count,
+                                    .columns = panel.columns,
+                                    .a = reinterpret_cast<const char*>(tiles[point] + first),
+                                    .a_stride = inputs * 4,
+                                    .segments = Rows::kWhole,
+                                    .depth = depth,
+                                    .b = reinterpret_cast<const char*>(piece[point % (kPoints / 2)]),
+                                    .b_stride = width * 4,
+                                    .c = products[point] + panel.column,
+                                    .c_stride = taps.columns,
+                                    .is_first = first == 0,
+                                    // Each product loads a quarter of one tap of the next piece.
+                                    .prefetch = next + point / 4 * panel.tap_size + point % 4 * kDepth * width / 4,
+                                    .prefetch_bytes = kDepth * width,
+                                });
     }
   }
 }
 
-// One convolution in progress.
+// The tiles of one input and its output.
 struct Tiling {
   const Tensors& sources;
   const Tensor& y;
@@ -103,6 +108,8 @@ struct Tiling {
   Floats zeros;
   int64_t down = ceil_div(g.output[0], kOutputSide);
   int64_t across = ceil_div(g.output[1], kOutputSide);
+
+  int64_t count() const { return y.size(0) * down * across; }
 
   struct Corner {
     int64_t image, row, column;
@@ -187,13 +194,13 @@ struct Tiling {
   void write_directly(std::span<const int64_t> tiles, const Panels& taps) const {
     const int64_t inputs = taps.depth / kTaps;
     const int64_t line = kInputSide * inputs;
-    const Tensor patches = allocate({std::ssize(tiles), kInputSide, line});
+    const Scratch patches(std::ssize(tiles) * kInputSide * line);
     Ints windows;  // In bytes, as `Rows` takes them.
     Ints places;
     for (int64_t patch = 0; const int64_t tile : tiles) {
       const Corner at = corner(tile);
       const Parts parts = parts_at(at);
-      float* next = patches.data_ptr<float>() + patch;
+      float* next = patches.data() + patch;
       for (size_t pixel = 0; pixel < kPoints; ++pixel) {
         for (const WinogradGuard::Part& part : parts) next = std::copy_n(part.pixels[pixel], part.channels, next);
       }
@@ -205,16 +212,113 @@ struct Tiling {
       }
       patch += kInputSide * line;
     }
-    const Tensor sums = allocate({std::ssize(places), taps.columns});
+    const Scratch sums(std::ssize(places) * taps.columns);
     const std::array<int64_t, 3> window_rows{0, line * 4, 2 * line * 4};
-    multiply({floats(patches), std::ssize(windows), 0, windows.data(), window_rows}, taps,
-             {sums.data_ptr<float>(), taps.columns});
-    for (const float* next = floats(sums); const int64_t place : places) {
+    multiply({patches.data(), std::ssize(windows), 0, windows.data(), window_rows}, taps, {sums.data(), taps.columns});
+    for (const float* next = sums.data(); const int64_t place : places) {
       float* out = static_cast<float*>(y.data_ptr()) + place;
       std::copy_n(std::exchange(next, next + taps.columns), taps.columns, out);
       simd::rows().finish(out, taps.columns, epilogue.at(place, 0));
     }
   }
+};
+
+// Takes blocks of tiles through the three steps: the input transform, a product for each point, the output transform.
+class Pipeline {
+ public:
+  // `stored` are the transformed weights, or null if they are transformed on the way.
+  Pipeline(const Tiling& tiling, const Panels& taps, const float* stored)
+      : tiling_(tiling),
+        taps_(taps),
+        stored_(stored),
+        inputs_(taps.depth / kTaps),
+        outputs_(taps.columns),
+        weight_bytes_(kPoints * packed_size(inputs_, outputs_) * simd::kWord),
+        is_done_(static_cast<size_t>(tiling.count())) {}
+
+  // Returns the tiles that it could not compute accurately.
+  Ints run() {
+    const int64_t tiles = tiling_.count();
+    const int64_t threads = thread_count();
+    // With many tiles each thread takes its own. With few, the threads share them and divide the weights.
+    if (tiles >= kLeastBlock * threads) {
+      share_work(tiles, std::min(largest_block(), tiles / threads),
+                 [&](int64_t begin, int64_t end) { run_blocks({begin, end}, largest_block()); });
+    } else {
+      run_blocks({0, tiles}, largest_block() * threads);
+    }
+    Ints rest;
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      if (!is_done(tile)) rest.push_back(tile);
+    }
+    return rest;
+  }
+
+ private:
+  uint8_t& is_done(int64_t tile) { return is_done_[static_cast<size_t>(tile)]; }
+
+  // As many tiles as stay in one core's cache between the steps. Weights that are far too large for it ask for more.
+  int64_t largest_block() const {
+    const int64_t fitting = level2_budget() / (kPoints * simd::kWord * (inputs_ + outputs_)) / kTileRows * kTileRows;
+    return std::max(fitting, weight_bytes_ > 5 * level2_budget() ? 2 * kLeastBlock : kLeastBlock);
+  }
+
+  void run_blocks(Interval tiles, int64_t largest) {
+    const int64_t block =
+        std::min(round_up(ceil_div(tiles.size(), ceil_div(tiles.size(), largest)), kTileRows), tiles.size());
+    const Scratch scratch(kPoints * (Planes::stride_for(block * inputs_) + Planes::stride_for(block * outputs_)));
+    const Planes transformed{scratch.data(), Planes::stride_for(block * inputs_)};
+    const Planes products{transformed[kPoints], Planes::stride_for(block * outputs_)};
+    for (int64_t first = tiles.begin; first < tiles.end; first += block) {
+      const int64_t count = std::min(block, tiles.end - first);
+      share_work(count, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i)
+          is_done(first + i) = tiling_.read(first + i, transformed.data + i * inputs_, transformed.stride);
+      });
+      if (std::count(&is_done(first), &is_done(first) + count, 0) == count) continue;
+      stored_ ? multiply_by_stored(transformed, {first, first + count}, products)
+              : multiply_on_the_way(transformed, count, products);
+      share_work(count, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i)
+          is_done(first + i) =
+              is_done(first + i) && tiling_.write(first + i, products.data + i * outputs_, products.stride);
+      });
+    }
+  }
+
+  void multiply_on_the_way(Planes transformed, int64_t count, Planes products) const {
+    share_work(ceil_div(outputs_, simd::products().panel_width), 1, [&](int64_t begin, int64_t end) {
+      for (int64_t panel = begin; panel < end; ++panel)
+        multiply_by_taps(transformed, count, taps_, TapPanel(taps_, panel), products);
+    });
+  }
+
+  void multiply_by_stored(Planes transformed, Interval tiles, Planes products) const {
+    const int64_t count = tiles.size();
+    // Memory is idle during the products. If the image is not in cache, this block's outputs and the next one's inputs
+    // are fetched now, a few with each point.
+    const bool prefetches = thread_count() == 1 && std::cmp_greater(tiling_.y.nbytes(), 2 * level2_budget());
+    for_each_block({kPoints, count, outputs_, simd::products().panel_width, inputs_}, [&](const Block& block) {
+      const int64_t point = block.matrix;
+      const Panels weights{.data = reinterpret_cast<const char*>(stored_) + point * (weight_bytes_ / kPoints),
+                           .depth = inputs_,
+                           .columns = outputs_,
+                           .is_cold = weight_bytes_ > level2_budget()};
+      multiply_block(Rows::of(transformed[point], count, inputs_), weights, {products[point], outputs_}, block);
+      for (int64_t i = point * count / kPoints; prefetches && i < (point + 1) * count / kPoints; ++i) {
+        tiling_.prefetch(tiling_.y, tiles.begin + i, 0);
+        for (const Tensor& source : tiling_.sources) tiling_.prefetch(source, tiles.end + i, 1);
+      }
+    });
+  }
+
+  const Tiling& tiling_;
+  const Panels& taps_;
+  const float* stored_;
+  int64_t inputs_;
+  int64_t outputs_;
+  int64_t weight_bytes_;          // Once they are transformed.
+  std::vector<uint8_t> is_done_;  // Not bools, which threads could not write side by side.
 };
 
 // The outputs of a flat image must all be equal, or a normalization would blow up their differences. Each place in a
@@ -234,10 +338,15 @@ bool has_flat_image(const Tensors& sources) {
 }  // namespace
 
 bool Winograd::pays(const Geometry& g, int64_t batch, int64_t inputs, int64_t outputs) {
-  if (g.kernel != Ints{3, 3} || g.strides != Ints{1, 1} || g.dilations != Ints{1, 1} || inputs < 16 || outputs < 16)
+  // With fewer of either, the transforms cost more than the products save.
+  constexpr int64_t kLeastChannels = 16;
+  constexpr int64_t kLeastTiles = 9;
+  if (g.kernel != Ints{3, 3} || g.strides != Ints{1, 1} || g.dilations != Ints{1, 1} ||
+      std::min(inputs, outputs) < kLeastChannels)
     return false;
   const int64_t tiles = batch * ceil_div(g.output[0], kOutputSide) * ceil_div(g.output[1], kOutputSide);
-  return tiles >= 9 && batch * g.output[0] * g.output[1] >= 8 * tiles;
+  const bool are_tiles_half_used = 2 * batch * g.output[0] * g.output[1] >= tiles * kOutputSide * kOutputSide;
+  return tiles >= kLeastTiles && are_tiles_half_used;
 }
 
 bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, const Geometry& geometry,
@@ -247,73 +356,11 @@ bool Winograd::operator()(Tensors sources, const Panels& taps, const Tensor& y, 
   for (Tensor& source : sources) source = to_channels_last(source);
   if (has_flat_image(sources)) return false;
   const int64_t inputs = taps.depth / kTaps;
-  const int64_t outputs = taps.columns;
   const Tiling tiling{sources, y, geometry, epilogue, guard, Floats(static_cast<size_t>(inputs))};
-  const int64_t tiles = y.size(0) * tiling.down * tiling.across;
-  const float* stored = transforms_on_the_way(tiles, inputs, outputs)
+  const float* stored = transforms_on_the_way(tiling.count(), inputs, taps.columns)
                             ? nullptr
                             : floats(transformed_.get([&] { return transform_weights(taps); }));
-  const int64_t matrix_size = packed_size(inputs, outputs);
-  const int64_t weight_bytes = kPoints * matrix_size * 4;
-  const int64_t largest_block = std::max(kBlockBytes / (kPoints * 4 * (inputs + outputs)) / 6 * 6,
-                                         weight_bytes > int64_t{2} << 20 ? 2 * kLeastBlock : kLeastBlock);
-  const bool is_large = std::cmp_greater(y.nbytes(), 2 * kBlockBytes);
-  std::vector<uint8_t> is_good(static_cast<size_t>(tiles));  // Not bools, which threads could not write side by side.
-
-  const auto multiply_block = [&](Planes transformed, int64_t first, int64_t count, Planes products) {
-    share_work(stored ? kPoints : ceil_div(outputs, simd::products().panel_width), 1, [&](int64_t from, int64_t to) {
-      for (int64_t panel = from; panel < to && !stored; ++panel)
-        multiply_by_taps(transformed, count, taps, TapPanel(taps, panel), products);
-      for (int64_t point = from; point < to && stored; ++point) {
-        const Panels weights{.data = reinterpret_cast<const char*>(stored + point * matrix_size),
-                             .depth = inputs,
-                             .columns = outputs,
-                             .is_cold = weight_bytes > kBlockBytes};
-        multiply(Rows::of(transformed[point], count, inputs), weights, {products[point], outputs});
-        // Memory is idle during the products, so this block's outputs and the next one's inputs are fetched now.
-        for (int64_t i = point * count / kPoints; is_large && i < (point + 1) * count / kPoints; ++i) {
-          tiling.prefetch(y, first + i, 0);
-          for (const Tensor& source : sources) tiling.prefetch(source, first + count + i, 1);
-        }
-      }
-    });
-  };
-  // Inside a parallel region, the loops within run on one thread.
-  const auto run = [&](int64_t begin, int64_t end) {
-    const int64_t block =
-        std::min(ceil_div(ceil_div(end - begin, ceil_div(end - begin, largest_block)), 6) * 6, end - begin);
-    // The padding keeps the planes from falling on the same cache sets.
-    const Tensor scratch = allocate({kPoints, block * (inputs + outputs) + 2 * simd::kMaxLanes});
-    const Planes transformed{scratch.data_ptr<float>(), block * inputs + simd::kMaxLanes};
-    const Planes products{transformed[kPoints], block * outputs + simd::kMaxLanes};
-    for (int64_t first = begin; first < end; first += block) {
-      const int64_t count = std::min(block, end - first);
-      share_work(count, 1, [&](int64_t from, int64_t to) {
-        for (int64_t i = from; i < to; ++i)
-          is_good[static_cast<size_t>(first + i)] =
-              tiling.read(first + i, transformed.data + i * inputs, transformed.stride);
-      });
-      if (std::count(is_good.begin() + first, is_good.begin() + first + count, 0) == count) continue;
-      multiply_block(transformed, first, count, products);
-      share_work(count, 1, [&](int64_t from, int64_t to) {
-        for (int64_t i = from; i < to; ++i) {
-          uint8_t& is_done = is_good[static_cast<size_t>(first + i)];
-          is_done = is_done && tiling.write(first + i, products.data + i * outputs, products.stride);
-        }
-      });
-    }
-  };
-  // With many tiles each thread takes its own. With few, the threads share them and divide the weights.
-  if (tiles >= kLeastBlock * at::get_num_threads()) {
-    share_work(tiles, std::min(largest_block, tiles / at::get_num_threads()), run);
-  } else {
-    run(0, tiles);
-  }
-
-  Ints rest;
-  for (int64_t tile = 0; tile < tiles; ++tile) {
-    if (!is_good[static_cast<size_t>(tile)]) rest.push_back(tile);
-  }
+  const Ints rest = Pipeline(tiling, taps, stored).run();
   constexpr int64_t kTilesAtOnce = 6;  // Their 96 windows are enough to pay for reading the weights.
   share_work(ceil_div(std::ssize(rest), kTilesAtOnce), 1, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * kTilesAtOnce; first < end * kTilesAtOnce; first += kTilesAtOnce)

@@ -120,8 +120,8 @@ Tensor Stream::operator()(const Operands& operands) const {
 
 void Stream::run_blocks(const std::vector<Source>& sources, const Tensor& y, int64_t begin, int64_t end) const {
   const size_t register_count = sources.size() + steps_.size();
-  const Tensor scratch = allocate({static_cast<int64_t>(register_count), kBlock});
-  auto* blocks = scratch.data_ptr<float>();
+  const Scratch scratch(static_cast<int64_t>(register_count) * kBlock);
+  float* blocks = scratch.data();
   const auto buffer = [&](size_t index) { return blocks + index * kBlock; };
   c10::SmallVector<const float*, 32> registers;
   for (size_t i = 0; i < register_count; ++i) registers.push_back(buffer(i));

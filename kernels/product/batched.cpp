@@ -19,9 +19,10 @@ Matrix Matrices::operator[](int64_t index) const {
 }
 
 void RightOperand::use(const Matrix& matrix, int64_t rows) {
+  // Fewer rows go faster as dot products with the columns, or with the matrix read where it lies.
   constexpr int64_t kRowsWorthTransposing = 5;
   constexpr int64_t kRowsWorthCopying = 48;
-  if (matrix.data == matrix_.data) return;  // Heads may share their keys.
+  if (matrix == matrix_) return;  // Heads may share their keys.
   matrix_ = matrix;
   if (matrix.row_stride == 1 && rows < kRowsWorthTransposing) {
     panels_.reset();
@@ -29,9 +30,8 @@ void RightOperand::use(const Matrix& matrix, int64_t rows) {
              rows < kRowsWorthCopying) {
     panels_ = {reinterpret_cast<const char*>(matrix.data), matrix.rows, matrix.columns, matrix.row_stride * 4};
   } else {
-    if (!packed_.defined()) packed_ = allocate({packed_size(matrix.rows, matrix.columns)});
-    panels_ = pack(packed_.data_ptr<float>(), matrix.data, matrix.rows, matrix.columns, matrix.row_stride,
-                   matrix.column_stride);
+    if (const int64_t size = packed_size(matrix.rows, matrix.columns); packed_.size() < size) packed_ = Scratch(size);
+    panels_ = pack(packed_.data(), matrix.data, matrix.rows, matrix.columns, matrix.row_stride, matrix.column_stride);
   }
 }
 
@@ -58,12 +58,14 @@ Tensor batched_product(const Tensor& a, const Tensor& b) {
   const Tensor left = with_dense_rows(a);
   const Matrices lefts(left, batch);
   const Matrices rights(b, batch);
-  parallel_ranges(element_count(batch), (rows + 8) * columns * a.size(-1) / 8, [&](int64_t begin, int64_t end) {
-    RightOperand right;
-    for (int64_t i = begin; i < end; ++i) {
-      right.use(rights[i], rows);
-      right.multiply(lefts[i], y.data_ptr<float>() + i * rows * columns, columns);
-    }
+  PerThread<RightOperand> operands;
+  const Grid grid{element_count(batch),         rows,       columns,
+                  simd::products().panel_width, a.size(-1), RightOperand::kSetupRows};
+  for_each_block(grid, [&, out = y.data_ptr<float>()](const Block& block) {
+    RightOperand& right = operands.get();
+    right.use(rights[block.matrix].with_columns(block.columns), block.rows.size());
+    right.multiply(lefts[block.matrix].with_rows(block.rows),
+                   out + (block.matrix * rows + block.rows.begin) * columns + block.columns.begin, columns);
   });
   return y;
 }

@@ -11,6 +11,14 @@ struct Matrix {
   int64_t columns;
   int64_t row_stride;
   int64_t column_stride;
+
+  Matrix with_rows(Interval part) const {
+    return {data + part.begin * row_stride, part.size(), columns, row_stride, column_stride};
+  }
+  Matrix with_columns(Interval part) const {
+    return {data + part.begin * column_stride, rows, part.size(), row_stride, column_stride};
+  }
+  bool operator==(const Matrix&) const = default;
 };
 
 /// The last two axes of a float tensor, for each position of a batch shape that its other axes broadcast to.
@@ -28,6 +36,9 @@ class Matrices {
 /// The right operand of products on one thread. It is packed only where that pays.
 class RightOperand {
  public:
+  /// Packing takes about as long as multiplying so many rows.
+  static constexpr int64_t kSetupRows = 32;
+
   /// Says which matrix the next products take, and about how many rows they have in all.
   void use(const Matrix& matrix, int64_t rows);
   /// `left` has unit column stride.
@@ -36,7 +47,7 @@ class RightOperand {
  private:
   Matrix matrix_{};
   std::optional<Panels> panels_;
-  Tensor packed_;
+  Scratch packed_;
 };
 
 /// MatMul. The result is undefined unless both are matrices, or batches of them, that fit and are not empty.

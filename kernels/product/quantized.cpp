@@ -16,6 +16,28 @@ std::vector<T> by_column(const Tensor& values, int64_t columns) {
   return {padded.const_data_ptr<T>(), padded.const_data_ptr<T>() + padded.numel()};
 }
 
+// Padded likewise. libtorch would first copy the matrix as int32.
+std::vector<int32_t> sum_columns(const Tensor& matrix) {
+  const bool by_columns = matrix.t().is_contiguous();
+  const Tensor lines = by_columns ? matrix.t() : matrix.contiguous();
+  const int64_t length = lines.size(1);
+  std::vector<int32_t> result(static_cast<size_t>(matrix.size(1) + simd::kMaxLanes));
+  int32_t* sums = result.data();
+  const auto* line = lines.const_data_ptr<int8_t>();
+  for (int64_t i = 0; i < lines.size(0); ++i, line += length) {
+    if (by_columns) {
+      int32_t sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t k = 0; k < length; ++k) sum += line[k];
+      sums[i] = sum;
+    } else {
+#pragma omp simd
+      for (int64_t n = 0; n < length; ++n) sums[n] += line[n];
+    }
+  }
+  return result;
+}
+
 bool is_unsigned(const Tensor& weights) { return weights.scalar_type() == at::kByte; }
 
 }  // namespace
@@ -42,43 +64,20 @@ Tensor quantize_to_bytes(const Tensor& x, float scale, uint8_t zero_point) {
   return y;
 }
 
-QuantizedWeights::QuantizedWeights(const Tensor& weights, const Tensor& scale, const Tensor& zero_point)
-    : QuantizedWeights(is_unsigned(weights) ? weights.bitwise_xor(kHalfOfAByte).view(at::kChar) : weights, scale,
-                       zero_point, is_unsigned(weights) ? kHalfOfAByte : 0) {}
+QuantizedWeights::QuantizedWeights(const Tensor& matrix, const Tensor& scale, const Tensor& zero_point)
+    : QuantizedWeights(is_unsigned(matrix) ? matrix.bitwise_xor(kHalfOfAByte).view(at::kChar) : matrix, scale,
+                       zero_point, is_unsigned(matrix) ? kHalfOfAByte : 0) {}
 
-QuantizedWeights::QuantizedWeights(const Tensor& signed_weights, const Tensor& scale, const Tensor& zero_point,
+QuantizedWeights::QuantizedWeights(const Tensor& signed_matrix, const Tensor& scale, const Tensor& zero_point,
                                    int64_t shift)
-    : weights_(signed_weights), scales_(by_column<float>(scale, columns())) {
+    : weights_(signed_matrix),
+      column_sums_(sum_columns(signed_matrix)),
+      scales_(by_column<float>(scale, weights_.columns())) {
   const Tensor zero_points = zero_point.to(at::kInt) - shift;
-  if (zero_points.any().item<bool>()) zero_points_ = by_column<int32_t>(zero_points, columns());
-  column_sums_.resize(scales_.size());
-  const Tensor rows = signed_weights.contiguous();
-  const int64_t width = rows.size(1);
-  for (const auto* row = rows.const_data_ptr<int8_t>(); row != rows.const_data_ptr<int8_t>() + rows.numel();
-       row += width) {
-    int32_t* sums = column_sums_.data();
-#pragma omp simd
-    for (int64_t n = 0; n < width; ++n) sums[n] += row[n];
-  }
-}
-
-void QuantizedWeights::multiply(const Tensor& x, float scale, int32_t zero_point, const Tensor& y,
-                                const simd::Epilogue& steps) const {
-  std::vector<int32_t> offsets(column_sums_.size());
-  Floats scales(scales_.size());
-  std::ranges::transform(column_sums_, offsets.begin(),
-                         [&](int32_t sum) { return static_cast<int32_t>(int64_t{sum} * zero_point); });
-  std::ranges::transform(scales_, scales.begin(), [&](float factor) { return factor * scale; });
-
-  const int64_t missing = -depth() & 3;  // A row is read in words of four.
-  const Tensor rows = dense(missing == 0 ? x : at::constant_pad_nd(x, {0, missing}));
-  const Tensor row_sums =
-      zero_points_.empty() ? Tensor{} : (x.sum(-1, false, at::kInt) - zero_point * weights_.depth()).contiguous();
-  simd::Dequantization by{.offsets = offsets.data(), .scales = scales.data()};
-  if (row_sums.defined())
-    std::tie(by.zero_points, by.row_sums) = std::pair(zero_points_.data(), row_sums.const_data_ptr<int32_t>());
-  kernels::multiply({rows.const_data_ptr(), x.numel() / depth(), rows.size(-1)}, weights_.panels(),
-                    {y.data_ptr<float>(), columns(), steps, by});
+  if (!zero_points.any().item<bool>()) return;
+  zero_points_ = by_column<int32_t>(zero_points, weights_.columns());
+  for (size_t i = 0; i < column_sums_.size(); ++i)
+    column_sums_[i] = static_cast<int32_t>(column_sums_[i] - zero_points_[i] * weights_.depth());
 }
 
 }  // namespace rushlight::kernels

@@ -1,7 +1,7 @@
 // Dynamic quantization: the quantizer, and its integer product with the scaling that follows it.
 #pragma once
 
-#include "kernels/product/product.h"
+#include "kernels/product/weights.h"
 
 namespace rushlight::kernels {
 
@@ -12,15 +12,16 @@ Tensor quantize_to_bytes(const Tensor& x, float scale, uint8_t zero_point);
 /// A constant [depth, columns] matrix of int8 or uint8, with a scale and a zero point for each column or for all.
 class QuantizedWeights {
  public:
-  QuantizedWeights(const Tensor& weights, const Tensor& scale, const Tensor& zero_point);
+  QuantizedWeights(const Tensor& matrix, const Tensor& scale, const Tensor& zero_point);
 
-  int64_t depth() const { return weights_.depth(); }
-  int64_t columns() const { return weights_.columns(); }
-  /// y = steps((x - zero_point) * scale * weights), for `x` of uint8. The sums are exact.
-  void multiply(const Tensor& x, float scale, int32_t zero_point, const Tensor& y, const simd::Epilogue& steps) const;
+  const Weights& weights() const { return weights_; }
+  /// For a product whose left operand and output are quantized so. Floats and int32 take the default output.
+  simd::IntegerScaling scaling(simd::Quantization input, simd::Quantization output = {}) const {
+    return {input, output, column_sums_.data(), zero_points_.empty() ? nullptr : zero_points_.data(), scales_.data()};
+  }
 
  private:
-  QuantizedWeights(const Tensor& signed_weights, const Tensor& scale, const Tensor& zero_point, int64_t shift);
+  QuantizedWeights(const Tensor& signed_matrix, const Tensor& scale, const Tensor& zero_point, int64_t shift);
 
   Weights weights_;
   std::vector<int32_t> column_sums_;

@@ -36,13 +36,17 @@ Tensor RecurrentCells::operator()(const Tensor& x, const Tensors& states, c10::f
   const int64_t count = std::ssize(directions_);
   // In memory the directions lie side by side, which is how the next layer wants them.
   const Tensor y = allocate({steps, batch, count, size_});
-  const int64_t parts = std::clamp<int64_t>(at::get_num_threads() / count, 1, batch);
-  parallel_ranges(count * parts, steps * width_ * size_ / 4, [&](int64_t begin, int64_t end) {
+  const int64_t parts = std::clamp<int64_t>(thread_count() / count, 1, batch);
+  // Threads that share a step wait for each other after it, so that pays only if it employs several times as many.
+  const bool shares_steps = useful_threads(batch * width_ * size_) > 2 * count * parts;
+  const auto run_tasks = [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task % parts * batch / parts;
       run(task / parts, first, (task % parts + 1) * batch / parts - first, x, y, states, before_step);
     }
-  });
+  };
+  // A step reads the recurrence from the cache, which takes a quarter as long as moving it would.
+  shares_steps ? run_tasks(0, count * parts) : parallel_ranges(count * parts, steps * width_ * size_ / 4, run_tasks);
   return y.transpose(1, 2);
 }
 
@@ -53,8 +57,8 @@ void RecurrentCells::run(int64_t index, int64_t first, int64_t rows, const Tenso
   const int64_t batch = x.size(1);
   Ints offsets;
   for (int64_t i = 0; i < steps * rows; ++i) offsets.push_back((i / rows * batch + first + i % rows) * x.size(2) * 4);
-  const Tensor scratch = allocate({steps + 1, rows, width_});
-  auto* projected = scratch.data_ptr<float>();
+  const Scratch scratch(element_count({steps + 1, rows, width_}));
+  float* projected = scratch.data();
   multiply({floats(x), steps * rows, 0, offsets.data()}, direction.input.panels(),
            {projected, width_, {.bias = floats(direction.input_bias)}});
 

@@ -1,7 +1,7 @@
-// LSTM and GRU with their usual activations and constant weights. Each direction runs on its own thread.
+// LSTM and GRU with their usual activations and constant weights. The threads divide the directions and the batch.
 #pragma once
 
-#include "kernels/product/product.h"
+#include "kernels/product/weights.h"
 
 namespace rushlight::kernels {
 

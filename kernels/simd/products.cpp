@@ -1,7 +1,6 @@
 // The matrix product's innermost loops: a tile of sums stays in registers from the bias to the activation.
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "kernels/simd/targets.h"
@@ -17,45 +16,32 @@ namespace rushlight::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int kRows = ProductKernels::kTileRows;
-constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-constexpr int64_t kWord = 4;
 
-using Integers = hn::RebindToSigned<Lanes>;
-constexpr Integers kIntegers;
-
-struct FloatWords {
+// How a tile reads each storage.
+template <Storage kStorage>
+struct Words {
   using Sum = Vector;
-  static HWY_INLINE Vector load(const char* words) { return Whole::load(reinterpret_cast<const float*>(words)); }
+  static HWY_INLINE Vector load(const char* from) {
+    if constexpr (kStorage == Storage::kHalves) return load_halves(from);
+    if constexpr (kStorage == Storage::kFloats) return Whole::load(reinterpret_cast<const float*>(from));
+    constexpr hn::Rebind<hwy::bfloat16_t, Lanes> kNarrow;
+    return hn::PromoteTo(kFloats, hn::LoadU(kNarrow, reinterpret_cast<const hwy::bfloat16_t*>(from)));
+  }
   static HWY_INLINE Vector broadcast(const char* word) { return splat(*reinterpret_cast<const float*>(word)); }
   static HWY_INLINE Sum multiply_add(Vector a, Vector b, Sum sum) { return hn::MulAdd(a, b, sum); }
-  static HWY_INLINE Vector to_real(Sum sum, const PanelJob& /*job*/, int64_t /*row*/, int64_t /*column*/) {
-    return sum;
-  }
 };
 
-struct IntegerWords {
-  using Sum = hn::Vec<Integers>;
-  static HWY_INLINE Sum load(const char* words) {
-    return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(words));
-  }
-  static HWY_INLINE Sum broadcast(const char* word) {
-    int32_t four = 0;
-    std::memcpy(&four, word, kWord);
-    return hn::Set(kIntegers, four);
-  }
-  static HWY_INLINE Sum multiply_add(Sum a, Sum b, Sum sum) {
-    return hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(hn::Repartition<uint8_t, Lanes>{}, a),
-                                      hn::BitCast(hn::Repartition<int8_t, Lanes>{}, b), sum);
-  }
-
-  static HWY_INLINE Vector to_real(Sum sum, const PanelJob& job, int64_t row, int64_t column) {
-    const Dequantization& by = job.dequantization;
-    sum = hn::Sub(sum, hn::LoadU(kIntegers, by.offsets + column));
-    if (by.zero_points)
-      sum = hn::Sub(sum, hn::Mul(hn::LoadU(kIntegers, by.zero_points + column), hn::Set(kIntegers, by.row_sums[row])));
-    return hn::Mul(hn::ConvertTo(kFloats, sum), Whole::load(by.scales + column));
-  }
+template <>
+struct Words<Storage::kBytes> {
+  using Sum = Integers;
+  static HWY_INLINE Sum load(const char* from) { return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(from)); }
+  static HWY_INLINE Sum broadcast(const char* word) { return broadcast_word(word); }
+  static HWY_INLINE Sum multiply_add(Sum a, Sum b, Sum sum) { return add_byte_products(a, b, sum); }
 };
+
+HWY_INLINE const char* row_of(const PanelJob& job, int64_t row) {
+  return job.a + (job.a_offsets ? job.a_offsets[row] : row * job.a_stride);
+}
 
 // A stretch of memory to load into the second-level cache, a little at each step of a tile.
 struct Prefetch {
@@ -63,14 +49,21 @@ struct Prefetch {
   int64_t step;
 };
 
-template <class Words, int kM, int kN>
+template <Storage kStorage, int kM, int kN>
 class Tile {
+  using Operands = Words<kStorage>;
+  using Sum = Operands::Sum;
+
  public:
   static HWY_NOINLINE HWY_FLATTEN void run(const PanelJob& job, int64_t first_row, Prefetch prefetch) {
     Tile tile(job, first_row);
     tile.start();
     prefetch.step == 0 ? tile.template accumulate<false>(prefetch) : tile.template accumulate<true>(prefetch);
-    tile.finish();
+    if constexpr (kStorage == Storage::kBytes) {
+      tile.finish_integers();
+    } else {
+      tile.finish(tile.sums_);
+    }
   }
 
  private:
@@ -88,10 +81,25 @@ class Tile {
     }
   }
 
+  // Integer sums start from what the zero points take away: (a - z) * (b - y) = a * b - z * (b - y) - a * y.
   HWY_INLINE void start() {
-    unrolled<kM>([&](int m) HWY_ATTR {
-      unrolled<kN>([&](int n) HWY_ATTR { sums_[m][n] = hn::Zero(hn::DFromV<typename Words::Sum>{}); });
+    unrolled<kN>([&](int n) HWY_ATTR {
+      Sum first = hn::Zero(hn::DFromV<Sum>{});
+      if constexpr (kStorage == Storage::kBytes) {
+        const IntegerScaling& by = *job_.scaling;
+        first = hn::Mul(hn::LoadU(kIntegers, by.column_sums + n * kLanes), hn::Set(kIntegers, -by.input.zero_point));
+      }
+      unrolled<kM>([&](int m) HWY_ATTR { sums_[m][n] = first; });
     });
+    if constexpr (kStorage == Storage::kBytes) {
+      if (!job_.row_sums) return;
+      unrolled<kN>([&](int n) HWY_ATTR {
+        const Sum zero_points = hn::LoadU(kIntegers, job_.scaling->zero_points + n * kLanes);
+        unrolled<kM>([&](int m) HWY_ATTR {
+          sums_[m][n] = hn::Sub(sums_[m][n], hn::Mul(zero_points, hn::Set(kIntegers, job_.row_sums[first_row_ + m])));
+        });
+      });
+    }
   }
 
   template <bool kPrefetches>
@@ -100,34 +108,65 @@ class Tile {
     const int64_t b_stride = job_.b_stride;
     const int64_t length = job_.depth * kWord;
     const char* rows[kM];
-    unrolled<kM>([&](int m) HWY_ATTR {
-      rows[m] = job_.a + (job_.a_offsets ? job_.a_offsets[first_row_ + m] : (first_row_ + m) * job_.a_stride);
-    });
+    unrolled<kM>([&](int m) HWY_ATTR { rows[m] = row_of(job_, first_row_ + m); });
     for (const int64_t segment : job_.segments) {
       for (int64_t k = segment; k < segment + length; k += kWord, b += b_stride) {
-        typename Words::Sum columns[kN];
-        unrolled<kN>([&](int n) HWY_ATTR { columns[n] = Words::load(b + n * kLanes * kWord); });
+        Sum columns[kN];
+        unrolled<kN>([&](int n) HWY_ATTR { columns[n] = Operands::load(b + n * kLanes * bytes_of(kStorage)); });
         if constexpr (kPrefetches) {
           __builtin_prefetch(prefetch.next, 0, 2);
           __builtin_prefetch(prefetch.next + 64, 0, 2);
           prefetch.next += prefetch.step;
         }
         unrolled<kM>([&](int m) HWY_ATTR {
-          const auto word = Words::broadcast(rows[m] + k);
-          unrolled<kN>([&](int n) HWY_ATTR { sums_[m][n] = Words::multiply_add(word, columns[n], sums_[m][n]); });
+          const auto word = Operands::broadcast(rows[m] + k);
+          unrolled<kN>([&](int n) HWY_ATTR { sums_[m][n] = Operands::multiply_add(word, columns[n], sums_[m][n]); });
         });
       }
     }
   }
 
-  HWY_INLINE void finish() {
-    Vector y[kM][kN];
+  HWY_INLINE void finish_integers() {
+    const IntegerScaling& by = *job_.scaling;
     const int64_t stride = job_.c_stride;
-    float* c = job_.c + first_row_ * stride;
+    Vector y[kM][kN];
+    if (job_.output == Output::kIntegers) {
+      float* c = static_cast<float*>(job_.c) + first_row_ * stride;
+      for_each([&](int m, int n, auto at)
+                   HWY_ATTR { at.store(hn::BitCast(kFloats, sums_[m][n]), c + m * stride + n * kLanes); });
+      return;
+    }
+    // Floats have an output scale of 1.
+    const Vector factor = splat(by.input.scale / by.output.scale);
+    Vector scales[kN];
+    unrolled<kN>([&](int n) HWY_ATTR { scales[n] = hn::Mul(Whole::load(by.scales + n * kLanes), factor); });
+    if (job_.output == Output::kFloats) {
+      unrolled<kM>([&](int m) HWY_ATTR {
+        unrolled<kN>([&](int n) HWY_ATTR { y[m][n] = hn::Mul(hn::ConvertTo(kFloats, sums_[m][n]), scales[n]); });
+      });
+      finish(y);
+      return;
+    }
+    const Epilogue& epilogue = job_.epilogue;
+    Vector biases[kN];
+    unrolled<kN>([&](int n) HWY_ATTR {
+      const Part at = n + 1 < kN ? Part{kLanes} : last_;
+      biases[n] = epilogue.bias ? hn::Mul(at.load(epilogue.bias + n * kLanes), splat(1 / by.output.scale)) : splat(0);
+    });
+    const ByteRounder rounder(by.output, epilogue.low, epilogue.high);
+    uint8_t* c = static_cast<uint8_t*>(job_.c) + first_row_ * stride;
+    for_each([&](int m, int n, auto at) HWY_ATTR {
+      rounder.store(hn::MulAdd(hn::ConvertTo(kFloats, sums_[m][n]), scales[n], biases[n]), c + m * stride + n * kLanes,
+                    at);
+    });
+  }
+
+  HWY_INLINE void finish(Vector (&y)[kM][kN]) {
+    const int64_t stride = job_.c_stride;
+    float* c = static_cast<float*>(job_.c) + first_row_ * stride;
     const auto each = [&](const auto& step) HWY_ATTR {
       unrolled<kM>([&](int m) HWY_ATTR { unrolled<kN>([&](int n) HWY_ATTR { y[m][n] = step(m, n); }); });
     };
-    each([&](int m, int n) HWY_ATTR { return Words::to_real(sums_[m][n], job_, first_row_ + m, n * kLanes); });
     // Summing each block apart rounds less than running on from the last.
     if (!job_.is_first)
       for_each([&](int m, int n, auto at)
@@ -153,14 +192,14 @@ class Tile {
   const PanelJob& job_;
   int64_t first_row_;
   Part last_;
-  typename Words::Sum sums_[kM][kN];
+  Sum sums_[kM][kN];
 };
 
-template <class Words>
+template <Storage kStorage>
 void multiply(const PanelJob& job) {
   static constexpr auto kTiles = []<int... kI>(std::integer_sequence<int, kI...>) {
-    return std::array{&Tile<Words, kI % kRows + 1, kI / kRows + 1>::run...};
-  }(std::make_integer_sequence<int, kRows * kVectors>{});
+    return std::array{&Tile<kStorage, kI % kRows + 1, kI / kRows + 1>::run...};
+  }(std::make_integer_sequence<int, kRows * kPanelVectors>{});
   const auto* by_height = &kTiles[static_cast<size_t>((job.columns - 1) / kLanes * kRows)];
   if (job.rows <= kRows && !job.prefetch) {
     by_height[job.rows - 1](job, 0, {});
@@ -180,9 +219,29 @@ void multiply(const PanelJob& job) {
   }
 }
 
+HWY_FLATTEN void sum_rows(int32_t* sums, const PanelJob& job) {
+  const Integers ones = hn::Set(kIntegers, 0x01010101);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    Integers sum = hn::Zero(kIntegers);
+    for (const int64_t segment : job.segments) {
+      const auto* words = reinterpret_cast<const float*>(row_of(job, row) + segment);
+      for_vectors(job.depth, [&](int64_t i, auto at) HWY_ATTR {
+        sum = hn::Add(sum, add_byte_products(hn::BitCast(kIntegers, at.load(words + i)), ones, hn::Zero(kIntegers)));
+      });
+    }
+    sums[row] = hn::ReduceSum(kIntegers, sum);
+  }
+}
+
 }  // namespace
 
-ProductKernels product_kernels() { return {kLanes, kVectors * kLanes, multiply<FloatWords>, multiply<IntegerWords>}; }
+ProductKernels product_kernels() {
+  return {kLanes,
+          kPanelVectors * kLanes,
+          {multiply<Storage::kFloats>, multiply<Storage::kHalves>, multiply<Storage::kBFloat16s>,
+           multiply<Storage::kBytes>},
+          sum_rows};
+}
 
 }  // namespace rushlight::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

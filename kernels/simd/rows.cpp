@@ -64,9 +64,9 @@ HWY_FLATTEN void add_columns(double* sums, const float* in, int64_t rows, int64_
   }
 }
 
-HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scale, const float* bias,
-                         bool nan_to_zero) {
-  V highest = splat(-HUGE_VALF);
+HWY_FLATTEN SoftmaxDivisor softmax(float* out, const float* row, int64_t count, float scale, const float* bias,
+                                   bool nan_to_zero) {
+  V highest = splat(std::numeric_limits<float>::lowest());  // Finite, so that a row that is all masked sums to 0.
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
     const V score = hn::MulAdd(at.load(row + i), splat(scale), bias ? at.load(bias + i) : splat(0));
     at.store(score, out + i);
@@ -79,12 +79,13 @@ HWY_FLATTEN void softmax(float* out, const float* row, int64_t count, float scal
     at.store(power, out + i);
     return power;
   });
-  if (nan_to_zero && std::isnan(divisor)) {
+  if (nan_to_zero && !(divisor > 0)) {
     std::fill_n(out, count, 0.0F);
-    return;
+  } else {
+    const V factor = splat(1 / divisor);
+    for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(hn::Mul(at.load(out + i), factor), out + i); });
   }
-  const V factor = splat(1 / divisor);
-  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(hn::Mul(at.load(out + i), factor), out + i); });
+  return {hn::GetLane(highest), divisor};
 }
 
 // The 1 that the largest element contributes is kept out of the sum, where it would round away the small terms.
@@ -227,25 +228,6 @@ void quantize(uint8_t* out, const float* row, int64_t count, float scale, float 
   });
 }
 
-void expand_codes(float* out, const float* codes, int64_t words, int64_t width, int bits, const float* scales,
-                  const float* zero_points) {
-  constexpr hn::RebindToSigned<Lanes> kWords;
-  const auto mask = hn::Set(kWords, (1 << bits) - 1);
-  for (int64_t column = 0; column < width; column += kLanes) {
-    const V scale = Whole::load(scales + column);
-    const V zero_point = Whole::load(zero_points + column);
-    float* next = out + column;
-    for (int64_t word = 0; word < words; ++word) {
-      const auto all = hn::BitCast(kWords, Whole::load(codes + word * width + column));
-      for (int shift = 0; shift < 32; shift += bits, next += width) {
-        Whole::store(
-            hn::Mul(hn::Sub(hn::ConvertTo(kFloats, hn::And(hn::ShiftRightSame(all, shift), mask)), zero_point), scale),
-            next);
-      }
-    }
-  }
-}
-
 HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64_t count) {
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
     const V added = hn::Mul(sigmoid(at.load(gates + i)), tanh(at.load(gates + 3 * count + i)));
@@ -259,8 +241,8 @@ HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64
 }  // namespace
 
 RowKernels row_kernels() {
-  return {finish, softmax, log_softmax, normalize, normalize_columns, blend,        transpose, dots,
-          sum,    mean,    add_columns, range,     quantize,          expand_codes, lstm_step};
+  return {finish, softmax, log_softmax, normalize, normalize_columns, blend,    transpose, dots,
+          sum,    mean,    add_columns, range,     quantize,          lstm_step};
 }
 
 }  // namespace rushlight::simd::HWY_NAMESPACE

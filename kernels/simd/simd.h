@@ -55,11 +55,18 @@ struct Epilogue {
   }
 };
 
+/// The sum of a softmax's exponentials is `sum` times e^`highest`.
+struct SoftmaxDivisor {
+  float highest;
+  float sum;
+};
+
 /// Functions of one row of floats.
 struct RowKernels {
   void (*finish)(float* row, int64_t count, const Epilogue& epilogue);
   /// softmax(row * scale + bias), where `bias` may be null. With `nan_to_zero`, a row that would be NaN is 0.
-  void (*softmax)(float* out, const float* row, int64_t count, float scale, const float* bias, bool nan_to_zero);
+  SoftmaxDivisor (*softmax)(float* out, const float* row, int64_t count, float scale, const float* bias,
+                            bool nan_to_zero);
   void (*log_softmax)(float* out, const float* row, int64_t count);
   /// Layer or RMS normalization. `scale` and `bias` may be null.
   void (*normalize)(float* out, const float* row, int64_t count, bool centred, float epsilon, const float* scale,
@@ -83,52 +90,10 @@ struct RowKernels {
   /// NaN if the row holds one.
   std::pair<float, float> (*range)(const float* row, int64_t count);
   void (*quantize)(uint8_t* out, const float* row, int64_t count, float scale, float zero_point);
-  /// Each of `words` rows of 32-bit words, `width` wide, becomes 32 / bits rows of (code - zero point) * scale.
-  void (*expand_codes)(float* out, const float* codes, int64_t words, int64_t width, int bits, const float* scales,
-                       const float* zero_points);
   /// `gates` holds input, output, forget and cell, each `count` long.
   void (*lstm_step)(float* hidden, float* cell, const float* gates, int64_t count);
 };
 const RowKernels& rows();
-
-/// What makes an integer product real: (sum - offsets[n] - zero_points[n] * row_sums[m]) * scales[n].
-struct Dequantization {
-  const int32_t* offsets = nullptr;
-  const int32_t* zero_points = nullptr;  ///< Null if they are all 0.
-  const int32_t* row_sums = nullptr;
-  const float* scales = nullptr;
-};
-
-/// Some rows of A times one panel of B, over part of their depth. A word is a float, or four 8-bit integers.
-struct PanelJob {
-  int64_t rows = 0;
-  int64_t columns = 0;
-  const char* a = nullptr;
-  int64_t a_stride = 0;                ///< In bytes, like the two below.
-  const int64_t* a_offsets = nullptr;  ///< Of each row, if they are not evenly spaced.
-  std::span<const int64_t> segments;   ///< A row is read in pieces that start at these offsets.
-  int64_t depth = 0;                   ///< The words in each piece.
-  const char* b = nullptr;
-  int64_t b_stride = 0;  ///< In bytes. A row of the panel can be read in whole vectors.
-  float* c = nullptr;
-  int64_t c_stride = 0;
-  bool is_first = true;  ///< Otherwise the sums are added to C.
-  bool is_last = true;
-  Epilogue epilogue;
-  Dequantization dequantization;
-  const void* prefetch = nullptr;  ///< What to load meanwhile; if null, what follows this part of B.
-  int64_t prefetch_bytes = 0;
-};
-
-struct ProductKernels {
-  static constexpr int64_t kTileRows = 6;
-  int64_t lanes;
-  int64_t panel_width;
-  void (*multiply_floats)(const PanelJob& job);
-  /// uint8 times int8, exactly. The job must be both first and last.
-  void (*multiply_integers)(const PanelJob& job);
-};
-const ProductKernels& products();
 
 /// One output row of a channels-last window that treats each channel apart.
 struct StencilRow {

@@ -1,7 +1,10 @@
 // What the vector kernels share. Highway includes this once for each instruction set, so it has no guard.
 #include <hwy/highway.h>
 
-#include "kernels/simd/simd.h"
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/simd/products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::simd::HWY_NAMESPACE {
@@ -12,6 +15,12 @@ using Lanes = hn::ScalableTag<float>;
 using Vector = hn::Vec<Lanes>;
 inline constexpr Lanes kFloats;
 inline constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
+
+/// A panel of a product is so many vectors wide.
+inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+
+using Integers = hn::Vec<hn::RebindToSigned<Lanes>>;
+inline constexpr hn::RebindToSigned<Lanes> kIntegers;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
@@ -88,6 +97,52 @@ HWY_INLINE Vector leak(Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x,
 /// NaN in either stays.
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a); }
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a); }
+
+HWY_INLINE Vector load_halves(const void* from) {
+  return hn::PromoteTo(kFloats,
+                       hn::LoadU(hn::Rebind<hwy::float16_t, Lanes>{}, static_cast<const hwy::float16_t*>(from)));
+}
+
+/// The four bytes at an address in each lane.
+HWY_INLINE Integers broadcast_word(const void* from) {
+  int32_t word = 0;
+  hwy::CopyBytes<sizeof(word)>(from, &word);
+  return hn::Set(kIntegers, word);
+}
+
+/// Adds the products of the four uint8 and the four int8 in each lane, exactly.
+HWY_INLINE Integers add_byte_products(Integers unsigned_bytes, Integers signed_bytes, Integers sum) {
+  return hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(hn::Repartition<uint8_t, Lanes>{}, unsigned_bytes),
+                                    hn::BitCast(hn::Repartition<int8_t, Lanes>{}, signed_bytes), sum);
+}
+
+/// Rounds floats that count steps of a quantization to its bytes.
+class ByteRounder {
+ public:
+  /// The results are kept between the real numbers `low` and `high`.
+  HWY_INLINE explicit ByteRounder(Quantization to, float low = -HUGE_VALF, float high = HUGE_VALF)
+      : least_(splat(std::clamp(low / to.scale, level(0, to), level(UINT8_MAX, to)))),
+        most_(splat(std::clamp(high / to.scale, level(0, to), level(UINT8_MAX, to)))),
+        zero_point_(hn::Set(kIntegers, to.zero_point)) {}
+
+  /// `steps` holds no NaN.
+  template <class Access>
+  HWY_INLINE void store(Vector steps, uint8_t* to, Access access) const {
+    // Adding 1.5 * 2^23 rounds to the nearest whole number, ties to even, and leaves that in the lowest bits.
+    const Vector rounded = hn::Add(hn::Min(hn::Max(steps, least_), most_), splat(0x1.8p23F));
+    const Integers levels = hn::Add(hn::BitCast(kIntegers, rounded), zero_point_);
+    constexpr hn::Rebind<uint8_t, Lanes> kBytes;
+    const auto bytes = hn::TruncateTo(kBytes, hn::BitCast(hn::RebindToUnsigned<Lanes>{}, levels));
+    std::is_same_v<Access, Whole> ? hn::StoreU(bytes, kBytes, to) : hn::StoreN(bytes, kBytes, to, access.count);
+  }
+
+ private:
+  static float level(int32_t byte, Quantization to) { return static_cast<float>(byte - to.zero_point); }
+
+  Vector least_;
+  Vector most_;
+  Integers zero_point_;
+};
 
 /// The steps of an epilogue after the bias and before the activation, for the vector at `offset` of the output.
 template <class Access>

@@ -110,7 +110,7 @@ TEST_CASE("The optimizer's operators are fused like the standard ones", "[fast]"
                                 {"v", at::randn({64})},
                                 {"w", at::randn({64, 192}) / 8},
                                 {"bias", at::randn({192})}});
-  CHECK(join(fast_operators(model)).starts_with("fused BlockwiseLinear, fused Linear, fused ProjectedAttention"));
+  CHECK(join(fast_operators(model)).starts_with("fused Linear, fused Linear, fused ProjectedAttention"));
   check_plans_agree(model, {at::randn({2, 5, 64})});
 }
 

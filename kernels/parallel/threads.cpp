@@ -1,11 +1,10 @@
-#include "kernels/parallel.h"
+#include "kernels/parallel/threads.h"
 
 #include <ATen/Parallel.h>
 #include <c10/util/ScopeExit.h>
 
 #include <atomic>
-#include <optional>
-#include <vector>
+#include <utility>
 
 namespace rushlight::kernels {
 namespace {
@@ -38,15 +37,29 @@ class alignas(64) Share {
   std::atomic<Range> rest_;
 };
 
-// at::in_parallel_region is false in a team of one thread, which OpenMP may grant when more were asked for.
-thread_local bool is_sharing = false;
+struct ThreadState {
+  Team* team = nullptr;
+  int64_t index = 0;
+  // at::in_parallel_region is false in a team of one thread, which OpenMP may grant when more were asked for.
+  bool is_sharing = false;
+};
+thread_local ThreadState state;
 
 }  // namespace
 
+Team::Team(int64_t size) : size_(size), outer_(std::exchange(state.team, this)) {}
+Team::~Team() { state.team = outer_; }
+
+int64_t thread_count() {
+  if (state.is_sharing || at::in_parallel_region()) return 1;
+  return state.team ? state.team->size() : at::get_num_threads();
+}
+
+int64_t thread_index() { return state.index; }
+
 void share_work(int64_t count, int64_t grain, c10::function_ref<void(int64_t, int64_t)> body) {
   const int64_t units = std::min<int64_t>(count / grain, INT32_MAX);
-  const bool is_nested = is_sharing || at::in_parallel_region();
-  const int64_t threads = units < 2 || is_nested ? 1 : std::min<int64_t>(units, at::get_num_threads());
+  const int64_t threads = units < 2 ? 1 : std::min(units, thread_count());
   if (threads == 1) {
     body(0, count);
     return;
@@ -55,12 +68,26 @@ void share_work(int64_t count, int64_t grain, c10::function_ref<void(int64_t, in
   if (std::ssize(memory) < threads) memory = std::vector<Share>(static_cast<size_t>(threads));
   Share* shares = memory.data();
   for (int64_t i = 0; i < threads; ++i) shares[i].assign(i * units / threads, (i + 1) * units / threads);
+  // unit * count / units, without overflow.
   const auto item_of = [&](int64_t unit) { return unit * (count / units) + unit * (count % units) / units; };
-  is_sharing = true;
-  const auto leave = c10::make_scope_exit([] { is_sharing = false; });
-  at::parallel_for(0, threads, 1, [&](int64_t own, int64_t) {
+  const auto do_next_part = [&](int64_t own) {
+    state.index = own;
     for (int64_t i = 0; i < threads; ++i) {
-      while (const auto part = shares[(own + i) % threads].take(i == 0)) body(item_of(part->begin), item_of(part->end));
+      if (const auto part = shares[(own + i) % threads].take(i == 0)) {
+        body(item_of(part->begin), item_of(part->end));
+        return true;
+      }
+    }
+    return false;
+  };
+  state.is_sharing = true;
+  const auto leave = c10::make_scope_exit([] { state = {.team = state.team}; });
+  if (state.team) {
+    state.team->run(threads, do_next_part);
+    return;
+  }
+  at::parallel_for(0, threads, 1, [&](int64_t own, int64_t) {
+    while (do_next_part(own)) {
     }
   });
 }
