@@ -10,7 +10,7 @@ PROGRAM := build/bin/rushlight
 CLANG_FLAGS := -fPIC -fopenmp -pthread -idirafter"$(CURDIR)/.env/include"
 CXX_FILES = $(shell find support runtime ops kernels fast toolkit cli python examples fuzz tests bench cmake -name '*.cpp' -o -name '*.h')
 
-.PHONY: build all demo test peer-test bench package package-test cuda-archive sanitize fuzz lint format docs clean
+.PHONY: build all demo test peer-test bench package package-test cuda-archive sanitize races fuzz lint format docs clean
 
 build: build/build.ninja
 	$(BIN)/cmake --build --preset default --parallel $(JOBS)
@@ -58,13 +58,13 @@ cuda-archive: .env/.ready .torch/.ready
 	cp packaging/check_cuda.py tests/python/test_cuda.py build/rushlight-cuda
 	$(BIN)/python packaging/bundle.py build/rushlight-cuda build/rushlight-cuda.tar.xz --without 'libtorch*' 'libc10*'
 
-build/sanitize/build.ninja: .env/.ready
-	$(BIN)/cmake --preset sanitize
+build/sanitize/build.ninja build/races/build.ninja: .env/.ready
+	$(BIN)/cmake --preset $(notdir $(@D))
 	touch $@
 
-sanitize: build/sanitize/build.ninja
-	$(BIN)/cmake --build --preset sanitize --parallel $(JOBS)
-	$(BIN)/ctest --preset sanitize
+sanitize races: %: build/%/build.ninja
+	$(BIN)/cmake --build --preset $@ --parallel $(JOBS)
+	$(BIN)/ctest --preset $@
 
 fuzz: build/sanitize/build.ninja all
 	$(BIN)/cmake --build --preset sanitize --parallel $(JOBS) --target fuzz_model fuzz_values
