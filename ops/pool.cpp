@@ -21,7 +21,7 @@ bool is_empty(const Tensor& x, const Geometry& g) { return x.numel() == 0 || ele
 // Pads with `neutral`, then folds the taps of one axis at a time.
 template <class Combine>
 Tensor fold_windows(const Tensor& x, const Geometry& g, const at::Scalar& neutral, const Combine& combine) {
-  if (is_empty(x, g)) return empty_result(x, g);
+  if (is_empty(x, g)) return empty_result(x, g).fill_(neutral);
   Tensor result = pad_constant(x, g.exact_pads(), neutral);
   for (size_t i = 0; i < g.axes(); ++i) {
     const Tensor source = result;
