@@ -17,6 +17,8 @@ using Loans = std::vector<py::object>;
 bool is_torch_tensor(py::handle object);
 /// A NumPy array is copied, unless `loans` is there to keep it alive.
 Value to_value(py::handle object, const Type& declared = {}, Loans* loans = nullptr);
+/// A tensor in the memory of an array or a torch tensor. Nothing if that cannot be written to as it is.
+std::optional<Value> to_writable(py::handle object);
 Feeds to_feeds(const py::dict& values, const std::vector<ValueInfo>& declared = {});
 /// An array shares the tensor's memory.
 py::object to_python(const Value& value, bool as_torch = false);

@@ -71,7 +71,8 @@ bool holds_torch(py::handle object) {
 
 // `stop` is no pointer, since pybind11 raises and drops an AttributeError each time it converts None to one.
 py::list run(const Session& session, const std::optional<Names>& wanted, const py::dict& given,
-             const std::optional<std::stop_source>& stop, bool record_gradients) {
+             const std::optional<std::stop_source>& stop, bool record_gradients, const Names& given_away,
+             const py::dict& into) {
   const std::vector<ValueInfo>& outputs = session.outputs();
   c10::SmallVector<size_t> positions;
   for (size_t i = 0; wanted && i < wanted->size(); ++i) {
@@ -89,16 +90,33 @@ py::list run(const Session& session, const std::optional<Names>& wanted, const p
   for (const auto& item : given) {
     const ValueInfo& input = session.input(item.first.cast<std::string_view>());
     as_torch |= !py::isinstance<py::array>(item.second) && holds_torch(item.second);
+    const bool is_given = std::ranges::count(given_away, input.name) > 0;
     feeds[input.name] = in_context([&] { return text("input '{}'", input.name); },
-                                   [&] { return to_value(item.second, input.type, &loans); });
+                                   [&] {
+                                     const std::optional<Value> own =
+                                         is_given ? to_writable(item.second) : std::nullopt;
+                                     // Without loans an array is copied, so that a read-only one is never written to.
+                                     return own ? *own : to_value(item.second, input.type, is_given ? nullptr : &loans);
+                                   });
+  }
+  RunOptions options{.stop = stop ? stop->get_token() : std::stop_token{},
+                     .record_gradients = record_gradients,
+                     .given_away = given_away};
+  for (const auto& [name, destination] : into) {
+    const std::optional<Value> tensor = to_writable(destination);
+    if (!tensor)
+      fail("the destination of '{}' must be a tensor, or a contiguous array that can be written to",
+           name.cast<std::string>());
+    options.destinations[name.cast<std::string>()] = *tensor;
   }
   std::vector<Value> results;
-  run_interruptibly([&] {
-    results = session.run(feeds,
-                          {.stop = stop ? stop->get_token() : std::stop_token{}, .record_gradients = record_gradients});
-  });
+  run_interruptibly([&] { results = session.run(feeds, options); });
   py::list converted(positions.size());
-  for (size_t i = 0; i < positions.size(); ++i) converted[i] = to_python(results[positions[i]], as_torch);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const std::string& name = outputs[positions[i]].name;
+    converted[i] = options.destinations.contains(name) ? py::object(into[to_str(name)])
+                                                       : to_python(results[positions[i]], as_torch);
+  }
   return converted;
 }
 

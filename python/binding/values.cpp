@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "python/binding/binding.h"
+#include "rushlight/memory.h"
 #include "rushlight/value_files.h"
 #include "support/text.h"
 
@@ -69,7 +70,23 @@ py::array as_array(py::handle object) { return py::module_::import("numpy").attr
 // ml_dtypes keeps only the low bits of a narrow integer, where rushlight extends its sign.
 bool is_narrow_integer(at::ScalarType dtype) { return is_integer(dtype) && bit_width(dtype) < 8; }
 
+constexpr const char* kOwnerName = "rushlight.tensor";
+
+// The tensor that `to_array` made this array of, if that has room to grow. Otherwise undefined.
+Tensor growing_tensor_of(const py::array& array) {
+  const py::object base = array.base();
+  if (!base || PyCapsule_IsValid(base.ptr(), kOwnerName) == 0) return {};
+  const Tensor& tensor = *py::reinterpret_borrow<py::capsule>(base).get_pointer<Tensor>();
+  bool is_same = has_room(tensor) && array.ndim() == tensor.dim() &&
+                 element_type_of(array.dtype()) == rushlight::element_type_of(tensor.scalar_type());
+  for (int64_t axis = 0; is_same && axis < tensor.dim(); ++axis)
+    is_same =
+        array.shape(axis) == tensor.size(axis) && array.strides(axis) == tensor.stride(axis) * tensor.element_size();
+  return is_same ? tensor : Tensor{};
+}
+
 Value from_array(py::array array, Loans* loans) {
+  if (Tensor growing = loans ? growing_tensor_of(array) : Tensor{}; growing.defined()) return growing;
   const ElementType type = element_type_of(array.dtype());
   const at::DimVector shape(array.shape(), array.shape() + array.ndim());
   if (type == kString) {
@@ -100,7 +117,7 @@ py::array to_array(const Tensor& given) {
     tensor = tensor.view(at::kByte).bitwise_and((1 << bit_width(tensor.scalar_type())) - 1);
   std::vector<py::ssize_t> strides(tensor.strides().begin(), tensor.strides().end());
   for (py::ssize_t& stride : strides) stride *= tensor.element_size();
-  const py::capsule owner(new Tensor(tensor), [](void* held) { delete static_cast<Tensor*>(held); });
+  const py::capsule owner(new Tensor(tensor), kOwnerName, [](void* held) { delete static_cast<Tensor*>(held); });
   return {dtype, tensor.sizes().vec(), std::move(strides), tensor.const_data_ptr(), owner};
 }
 
@@ -140,6 +157,18 @@ Value to_value(py::handle object, const Type& declared, Loans* loans) {
       declared.element == kString && array.size() == 0 ? py::array(array.attr("astype")("O")) : array, nullptr);
   const bool takes_type = value.is_tensor() && declared.element != kUndefined && declared.element != kString;
   return takes_type ? convert_exactly(value.tensor(), declared.element) : value;
+}
+
+std::optional<Value> to_writable(py::handle object) {
+  if (is_torch_tensor(object)) return THPVariable_Unpack(object.ptr());
+  if (!py::isinstance<py::array>(object) || !py::reinterpret_borrow<py::array>(object).writeable()) return std::nullopt;
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  Loans loans;
+  const Value value = from_array(array, &loans);
+  if (!value.is_tensor() || (array.size() > 0 && value.tensor().const_data_ptr() != array.data())) return std::nullopt;
+  const Tensor& x = value.tensor();
+  // A result may keep this memory after the caller has dropped the array.
+  return has_room(x) ? x : at::from_blob(x.data_ptr(), x.sizes(), [owner = hold(array)](void*) {}, x.options());
 }
 
 Feeds to_feeds(const py::dict& values, const std::vector<ValueInfo>& declared) {

@@ -63,7 +63,14 @@ class Session:
         consume: bool = ...,
     ) -> None: ...
     def run(
-        self, names: Sequence[str] | None, feeds: dict[str, Any], stop: StopSource | None, gradients: bool, /
+        self,
+        names: Sequence[str] | None,
+        feeds: dict[str, Any],
+        stop: StopSource | None,
+        gradients: bool,
+        given_away: Sequence[str],
+        into: dict[str, Any],
+        /,
     ) -> list[Any]: ...
 
 class Report:

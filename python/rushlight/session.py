@@ -1,7 +1,7 @@
 """onnxruntime's InferenceSession."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,11 +61,22 @@ class InferenceSession:
         )
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+        *,
+        give_away: Iterable[str] = (),
+        into: Mapping[str, Any] | None = None,
     ) -> list[Any]:
-        """NumPy arrays give NumPy arrays. If any input is a torch tensor, the outputs are too."""
+        """NumPy arrays give NumPy arrays. If any input is a torch tensor, the outputs are too.
+
+        The run may write to the inputs that `give_away` names, so that a decoder's cache grows in place. `into` maps
+        the names of outputs to arrays or tensors that receive them.
+        """
         feeds = input_feed if isinstance(input_feed, dict) else dict(input_feed)
-        return self._session.run(output_names, feeds, run_options.stop if run_options else None, False)
+        stop = run_options.stop if run_options else None
+        return self._session.run(output_names, feeds, stop, False, list(give_away), dict(into) if into else {})
 
     def get_inputs(self) -> list[NodeArg]:
         return self._session.inputs

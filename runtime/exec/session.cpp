@@ -8,12 +8,12 @@
 #include <unordered_map>
 
 #include "runtime/exec/device_run.h"
+#include "runtime/exec/results.h"
 #include "runtime/exec/streams.h"
 #include "runtime/exec/survey.h"
 #include "runtime/exec/thread_settings.h"
 #include "runtime/graph/prepare.h"
 #include "runtime/graph/rewrite_driver.h"
-#include "rushlight/carrier.h"
 #include "rushlight/memory.h"
 #include "rushlight/plan.h"
 #include "support/text.h"
@@ -59,31 +59,6 @@ void check_input(const Value& value, const Type& declared, Precision precision) 
     check_type(value, {.kind = declared.kind, .shape = declared.shape});
   } else {
     check_type(value, declared);
-  }
-}
-
-// A view keeps all of its parent alive. A little more than its own size is not worth a copy.
-bool holds_spare_memory(const Tensor& tensor) {
-  constexpr size_t kSpareShare = 8;
-  return tensor.storage().nbytes() > tensor.nbytes() + tensor.nbytes() / kSpareShare;
-}
-
-// An output may be a weight, an input, a cached value or a view of another value.
-void make_private(Value& value) {
-  if (value.is_sequence()) {
-    std::ranges::for_each(value.sequence_to_edit().items, make_private);
-  } else if (value.is_map()) {
-    Map map = value.map();
-    make_private(map.keys);
-    make_private(map.values);
-    value = std::move(map);
-  } else if (value.is_tensor() &&
-             (!value.tensor().is_contiguous() || !is_unshared(value.tensor()) || holds_spare_memory(value.tensor()))) {
-    const Carrier carrier(Carry::kBits, {&value, 1});
-    const Tensor source = carrier.encode(value);
-    const Tensor copy =
-        source.is_cpu() ? allocate(source.sizes(), source.scalar_type()) : at::empty(source.sizes(), source.options());
-    value = carrier.decode(copy.copy_(source));
   }
 }
 
@@ -183,6 +158,8 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
   const State& state = *state_;
   require(!options.record_gradients || state.target.plan == PlanKind::kPlain, "gradients need the plain plan");
   const ThreadSettings settings(state.target, state.threads, options.record_gradients);
+  for (const std::string& name : options.given_away) input(name);
+  if (lends_memory(options)) check_destinations(options.destinations, state.outputs);
   std::vector<Value> arguments;
   arguments.reserve(state.inputs.size() + state.outputs.size());  // The executor grows it into its frame.
   size_t used = 0;
@@ -201,6 +178,7 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
                [&] {
                  Value given = as_declared(found->second, info.type);
                  check_input(given, info.type, state.target.precision);
+                 if (lends_memory(options)) given = as_argument(info.name, std::move(given), feeds, options);
                  arguments.push_back(adapt_input(state.target, std::move(given)));
                });
   };
@@ -220,7 +198,7 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
     const Plan& plan = state.plan_for(overrides);
     std::vector<Value> results = context.device.is_cpu() ? plan.run(std::move(arguments), context)
                                                          : run_on_device(plan, std::move(arguments), context);
-    std::ranges::for_each(results, make_private);
+    hand_over(results, state.outputs, options);
     return results;
   } catch (const std::exception& error) {
     throw Error(cause_of(error));

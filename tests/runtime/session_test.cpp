@@ -86,6 +86,21 @@ TEST_CASE("Results share no memory with inputs, weights, caches or each other", 
   }
 }
 
+TEST_CASE("Outputs go to their destinations, even if those are inputs", "[runtime]") {
+  const Session session(model_of("g (float[2] a, float[2] b) => (c, d) { c = Identity (b)  d = Identity (a) }"));
+  const Feeds feeds{{"a", floats("[1,2]")}, {"b", floats("[3,4]")}};
+  const auto into = [&](Feeds destinations) { return session.run(feeds, {.destinations = std::move(destinations)}); };
+  into({{"c", feeds.at("a")}, {"d", feeds.at("b")}});
+  check_equal({feeds.at("a"), feeds.at("b")}, {floats("[3,4]"), floats("[1,2]")});
+  check_equal(into({{"c", feeds.at("a")}}), {floats("[1,2]"), floats("[3,4]")});
+
+  CHECK_THROWS_WITH(into({{"e", floats("[0,0]")}}), ContainsSubstring("no output 'e'"));
+  CHECK_THROWS_WITH(into({{"c", floats("[0]")}}), ContainsSubstring("its destination is float[1]"));
+  CHECK_THROWS_WITH(into({{"c", ints("[0,0]")}}), ContainsSubstring("its destination is int64[2]"));
+  CHECK_THROWS_WITH(into({{"c", feeds.at("a")}, {"d", feeds.at("a")}}), ContainsSubstring("overlap"));
+  CHECK_THROWS_WITH(session.run(feeds, {.given_away = {"e"}}), ContainsSubstring("no input 'e'"));
+}
+
 TEST_CASE("Any value can be an output", "[runtime]") {
   const Model model = model_of("g (float x) => (y) { t = Neg (x)  y = Unknown (t) }");
   check_equal(run(Session(model, {.outputs = {"t"}}), {floats("3")}), {floats("-3")});

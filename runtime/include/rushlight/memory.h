@@ -10,6 +10,14 @@ namespace RUSHLIGHT_API rushlight {
 at::Tensor allocate(at::IntArrayRef shape, at::ScalarType dtype = at::kFloat,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous);
 
+/// The same, with room after the end of one axis. So the tensor is not contiguous if an earlier axis is longer than 1.
+at::Tensor allocate_with_room(at::IntArrayRef shape, at::ScalarType dtype, int64_t axis);
+/// Whether the tensor lies in such memory.
+bool has_room(const at::Tensor& tensor);
+/// The tensor with so many uninitialized positions more on the axis, in the same memory. Undefined if there is no room
+/// there, or if another tensor has already taken it. So no element that any tensor shows is handed out again.
+at::Tensor grow_in_place(const at::Tensor& tensor, int64_t axis, int64_t more);
+
 /// The most bytes that one tensor may take: half of the machine's memory, or of the container's if that is less.
 size_t allocation_limit();
 /// Holds libtorch's own kernels to that limit too. It wraps the allocator of the whole process, so only a

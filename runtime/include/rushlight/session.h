@@ -25,15 +25,20 @@ struct SessionOptions {
   const Registry* registry = &standard_registry();
 };
 
+using Feeds = std::map<std::string, Value, std::less<>>;
+
 struct RunOptions {
   Observer* observer = nullptr;
   /// Once a stop is requested, the run ends with an Error at the next node or iteration.
   std::stop_token stop;
   /// Lets autograd record the run, so that gradients reach the inputs. It needs the plain plan.
   bool record_gradients = false;
+  /// Inputs whose memory the run may write to, and its results may keep. A result that extends such an input, as a
+  /// decoder's cache does, gets room to grow in place in later runs, and so need not be contiguous.
+  Names given_away;
+  /// Tensors of the caller's that receive the outputs of these names. An input in the same memory is given away.
+  Feeds destinations;
 };
-
-using Feeds = std::map<std::string, Value, std::less<>>;
 
 /// A model that is ready to run. `run` may be called from many threads at once.
 class Session {
@@ -57,7 +62,7 @@ class Session {
   std::vector<const Node*> nodes() const;
 
   /// The results are in the order of `outputs()`. They are contiguous, on the session's device if that holds their
-  /// type, and share no memory with anything else.
+  /// type, and share no memory with anything else, unless the options give an input away or name a destination.
   std::vector<Value> run(const Feeds& feeds, const RunOptions& options = {}) const;
 
  private:
