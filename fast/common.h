@@ -21,6 +21,7 @@ inline bool keeps_types(const Target& target) {
 /// Whether, besides, the target is the CPU, which our own fused kernels serve.
 inline bool has_fused_kernels(const Target& target) { return target.device.is_cpu() && keeps_types(target); }
 
+inline bool is_half(ElementType type) { return type == ElementType::kFloat16 || type == ElementType::kBFloat16; }
 inline bool is_float(const Value& value) { return value.is_tensor() && value.tensor().scalar_type() == at::kFloat; }
 
 /// The struct of a fused node; null if the node is absent or of another kind.

@@ -23,16 +23,10 @@ struct Epilogue {
   std::optional<Activation> activation;
 };
 
-/// The weights are [depth, columns].
+/// The weights are [depth, columns], of floats, 16-bit floats or bytes.
 struct Linear {
   std::optional<int64_t> rank;  ///< That its input must have.
   std::optional<Codes> codes;   ///< If the weights have a few bits each. The layer's own are then these codes.
-};
-
-/// The weights are [depth, columns] of 8 bits. The inputs are the three outputs of a DynamicQuantizeLinear.
-struct QuantizedLinear {
-  Tensor scale;
-  Tensor zero_point;
 };
 
 /// Conv or ConvTranspose. The inputs are images that stand side by side along the channels.
@@ -40,6 +34,7 @@ struct Conv {
   Convolution convolution;
   bool is_transposed = false;
   bool keeps_pixels = false;  ///< It has neither strides nor pads.
+  bool is_dilated = false;
 };
 
 /// A BatchNormalization that no weights could absorb. Its own are a scale for each channel, and its inputs a Conv's.
@@ -47,12 +42,26 @@ struct ChannelAffine {
   Tensor mean;
 };
 
+/// What makes a Linear or a Conv multiply bytes. Its node's inputs are x, and a scale and a zero point of x that are
+/// omitted if they are known at load.
+struct Integers {
+  enum Input : uint8_t { kBytes, kScale, kZeroPoint, kInputs };
+
+  Tensor scale;  ///< Of the weights, for each output channel or for all. It is undefined until the sums are scaled.
+  Tensor zero_point;
+  simd::Quantization input;
+  simd::Output gives = simd::Output::kFloats;
+  simd::Quantization output;  ///< If it gives bytes.
+};
+
 /// A node with constant weights and an epilogue.
 struct Layer {
-  std::variant<Linear, QuantizedLinear, Conv, ChannelAffine> form;
+  std::variant<Linear, Conv, ChannelAffine> form;
   Tensor weights;
   Epilogue epilogue;
+  std::optional<Integers> integers;
 
+  bool gives_floats() const { return !integers || integers->gives == simd::Output::kFloats; }
   /// Null if it has another form.
   template <class Form>
   const Form* as() const {
@@ -69,6 +78,14 @@ struct Layer {
   }
   int64_t channels() const { return element_count({weights.size(channel_axis()), sharing_channels()}); }
 };
+
+/// Rules leave alone any scale above this or, for activations, below its reciprocal. So a product of two scales over a
+/// third is a finite float.
+inline constexpr float kLargestScale = 0x1p40F;
+
+/// QuantizeLinear to uint8 and DequantizeLinear from it, by one constant scale and zero point.
+struct Quantize : simd::Quantization {};
+struct Dequantize : simd::Quantization {};
 
 /// A depthwise convolution with the dense one before it, the 1x1 after it, or both.
 struct SeparableConv {
@@ -93,6 +110,9 @@ struct SpelledAttention {
     kKeyFactor,
     kScoreFactor,
     kScoreDivisor,
+    /// With these two, keys and values are [batch, heads, repeats, length, size], and are yet to be given these shapes.
+    kKeyShape,
+    kValueShape,
     kInputs
   };
   int64_t axis = 0;  ///< Of the Softmax.

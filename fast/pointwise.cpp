@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "fast/descriptions.h"
+
 namespace rushlight::fast {
 namespace {
 
@@ -16,9 +18,17 @@ std::string_view row_name(const Node& node) {
   return casts_to(ElementType::kBool) ? "CastToBool" : casts_to(ElementType::kFloat) ? "Copy" : "";
 }
 
+PointwiseOp quantizing(const Node& node, const simd::Quantization& by, ElementType result) {
+  return {simd::find_pointwise(node.op_type),
+          {{node.inputs[0]}, {.number = by.scale}, {.number = static_cast<float>(by.zero_point)}},
+          result};
+}
+
 }  // namespace
 
 std::optional<PointwiseOp> as_pointwise(const Node& node, const TypeOf& type_of) {
+  if (const auto* by = details_of<Quantize>(&node)) return quantizing(node, *by, ElementType::kUInt8);
+  if (const auto* by = details_of<Dequantize>(&node)) return quantizing(node, *by, ElementType::kFloat);
   PointwiseOp op{node.domain.empty() && node.opset >= 7 ? simd::find_pointwise(row_name(node)) : nullptr};
   if (!op.function) return std::nullopt;
   const Role role = op.function->role;

@@ -18,6 +18,9 @@
 
 namespace rushlight::kernels {
 
+/// A uint8 and its zero point are larger by this than the int8 and the zero point that stand for the same number.
+inline constexpr int32_t kHalfOfAByte = 128;
+
 inline int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
 inline const float* floats(const Tensor& tensor) { return tensor.defined() ? tensor.const_data_ptr<float>() : nullptr; }
@@ -28,6 +31,16 @@ bool is_exact_weight(float weight);
 
 /// The tensor itself if it has this layout, and otherwise a pooled copy that has.
 Tensor dense(const Tensor& x, at::MemoryFormat format = at::MemoryFormat::Contiguous);
+
+/// The tensor itself if its elements fill a stretch of memory in any order, and otherwise a contiguous copy.
+inline Tensor without_gaps(const Tensor& x) { return x.is_non_overlapping_and_dense() ? x : dense(x); }
+/// Whether two tensors have one shape, and each element lies at the same offset in both.
+bool have_one_layout(const Tensor& a, const Tensor& b);
+/// An uninitialized tensor with the shape and the strides of `x`, which has no gaps.
+Tensor allocate_like(const Tensor& x, at::ScalarType dtype);
+
+/// Floats as float16, or the reverse. The layout stays, unless it has gaps.
+Tensor other_width(const Tensor& x);
 
 /// Applies an epilogue to sums that another library has written, in rows of `columns`.
 void finish_rows(const Tensor& y, int64_t columns, const simd::Epilogue& epilogue);

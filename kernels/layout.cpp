@@ -12,23 +12,25 @@ Tensor join_parts(Tensors parts, size_t axis) {
   at::DimVector shape(first.sizes());
   int64_t total = 0;
   for (Tensor& part : parts) {
-    if (part.dim() != first.dim()) return {};
+    if (part.dim() != first.dim() || part.scalar_type() != first.scalar_type()) return {};
     total += shape[axis] = part.sizes()[axis];
     if (part.sizes() != shape) return {};
     part = by_pixel ? to_channels_last(part) : dense(part);
   }
   shape[axis] = total;
-  Tensor y = by_pixel ? allocate_channels_last(shape) : allocate(shape);
-  const int64_t inner = by_pixel ? 1 : element_count(y.sizes().slice(axis + 1));
+  Tensor y = by_pixel ? allocate_channels_last(shape, first.scalar_type()) : allocate(shape, first.scalar_type());
+  const int64_t inner = y.element_size() * (by_pixel ? 1 : element_count(y.sizes().slice(axis + 1)));  // In bytes.
   const int64_t length = total * inner;  // Of a row, to which each part gives a piece.
-  parallel_ranges(y.numel(), 2, [&, out = y.data_ptr<float>()](int64_t begin, int64_t end) {
+  parallel_ranges(y.numel(), 2, [&, out = static_cast<char*>(y.data_ptr())](int64_t begin, int64_t end) {
+    begin *= y.element_size();
+    end *= y.element_size();
     for (int64_t row = begin / length, next = row * length; next < end; ++row) {
       for (const Tensor& part : parts) {
         const int64_t count = part.sizes()[axis] * inner;
         const int64_t from = std::max(begin, next);
         const int64_t to = std::min(end, next + count);
         if (from < to)
-          std::copy_n(static_cast<const float*>(part.const_data_ptr()) + row * count + from - next, to - from,
+          std::copy_n(static_cast<const char*>(part.const_data_ptr()) + row * count + from - next, to - from,
                       out + from);
         next += count;
       }

@@ -1,4 +1,4 @@
-// Moving floats in ways that keep an image's channels last.
+// Moving elements in ways that keep an image's channels last.
 #pragma once
 
 #include "kernels/common.h"
@@ -6,7 +6,7 @@
 namespace rushlight::kernels {
 
 /// Into pooled memory, on several threads, and channels-last if the first part is, or is a slice of such an image. That
-/// part is not empty. The result is undefined if the shapes do not fit together.
+/// part is not empty. The result is undefined if the shapes or types do not fit together.
 Tensor join_parts(Tensors parts, size_t axis);
 
 /// Swaps the axes 1 and 2 of [batch, groups, members, height, width], so that merging them afterwards gives a

@@ -26,10 +26,7 @@ Tensor BoundEpilogue::residual_for(const Call& call, const Tensor& y) {
   const Tensor& residual = call.input(call.input_count() - 1).tensor();
   require(residual.scalar_type() == at::kFloat, "a float cannot be added to {}", name_of(residual.scalar_type()));
   if (!at::is_expandable_to(residual.sizes(), y.sizes())) return residual;
-  bool same_layout = residual.sizes() == y.sizes();
-  for (int64_t axis = 0; same_layout && axis < y.dim(); ++axis)
-    same_layout = y.size(axis) == 1 || y.stride(axis) == residual.stride(axis);
-  return same_layout ? residual : allocate({y.numel()}).as_strided(y.sizes(), y.strides()).copy_(residual);
+  return have_one_layout(residual, y) ? residual : allocate_like(y, at::kFloat).copy_(residual);
 }
 
 Tensor BoundEpilogue::activated(const Tensor& sum) const {

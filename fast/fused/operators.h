@@ -7,9 +7,11 @@ namespace rushlight::fast {
 
 void add_fused_attention(Registry& ops);
 void add_fused_convolutions(Registry& ops);
+void add_fused_decoding(Registry& ops);
 void add_fused_normalizations(Registry& ops);
 void add_fused_pointwise(Registry& ops);
 void add_fused_products(Registry& ops);
+void add_fused_quantization(Registry& ops);
 void add_fused_recurrent(Registry& ops);
 void add_programs(Registry& ops);
 void add_tuned_kernels(Registry& ops);
@@ -27,6 +29,11 @@ Operator& add_fused(Registry& ops, const std::string& name, Definition definitio
 Kernel or_else(Attempt attempt, Kernel general);
 /// The same, with the nodes that `fused` stands for as the general kernel.
 Kernel or_original(const Node& fused, const Target& target, Attempt attempt);
+
+/// Checks that `x` fits the layer, and gives the shape of their product.
+at::DimVector product_shape(const Tensor& x, int64_t depth, int64_t columns, std::optional<int64_t> rank);
+/// For a graph of pointwise nodes from uint8 to uint8 that needs no stream. Otherwise an empty function.
+Attempt on_bytes_alone(const Graph& graph, const Target& target);
 
 /// Makes `y` the output and returns true, unless it is undefined.
 inline bool set_if_defined(Call& call, Tensor y) {

@@ -88,7 +88,11 @@ Tensor apply_gate(const Tensor& gate, const Tensor& linear) {
 
 void add_fused_pointwise(Registry& ops) {
   add_fused(ops, "Pointwise", [](const Node& node, const Target& target) {
-    return or_original(node, target, PointwiseGraph(node.attr<Graph>("original")));
+    const auto& graph = node.attr<Graph>("original");
+    const PointwiseGraph stream(graph);
+    const Attempt direct = on_bytes_alone(graph, target);
+    return or_original(node, target,
+                       direct ? Attempt([=](Call& call) { return direct(call) || stream(call); }) : stream);
   });
   add_fused(ops, "Gate", apply_gate);
 }

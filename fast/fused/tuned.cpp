@@ -1,4 +1,4 @@
-// Faster kernels for single standard operators on floats. They need no rule: the plain kernel runs if one declines.
+// Faster kernels for single standard operators. They need no rule: the plain kernel runs if one declines.
 #include <algorithm>
 #include <cmath>
 
@@ -41,7 +41,7 @@ Attempt concat(const Node& node) {
   return [given_axis = node.attr<int64_t>("axis", 1)](Call& call) {
     Tensors parts;
     for (size_t i = 0; i < call.input_count(); ++i) {
-      if (!is_float(call.input(i))) return false;
+      if (!call.input(i).is_tensor()) return false;
       parts.push_back(call.input(i).tensor());
     }
     // An empty part may have any shape, and so cannot say what the result's is.
@@ -65,11 +65,7 @@ Attempt max_pool(const Node& node) {
     const Tensor& x = call.input(0).tensor();
     if (!is_image(x)) return false;
     const Geometry g = window.over(x.sizes()).trimmed();
-    if (element_count(g.output) == 0) return false;
-    const Tensor y = allocate_channels_last(image_shape(x.size(0), x.size(1), g.output));
-    Stencil(as_planar(g), x.size(1), -HUGE_VALF, simd::images().max_pool).slide(x, y);
-    call.set(0, y);
-    return true;
+    return element_count(g.output) > 0 && set_if_defined(call, window_maxima(x, g));
   };
 }
 
@@ -125,9 +121,16 @@ Attempt instance_normalization(const Node& node) {
   };
 }
 
+// From float to float16, or the reverse.
+template <ElementType kTo>
+Attempt cast(const Node& node) {
+  if (node.opset < 6 || node.attr<int64_t>("to") != static_cast<int64_t>(kTo)) return nullptr;
+  return [](Call& call) { return set_if_defined(call, other_width(call.input(0).tensor())); };
+}
+
 Attempt dynamic_quantize_linear(const Node& /*node*/) {
   return [](Call& call) {
-    const Tensor x = dense(call.input(0).tensor());
+    const Tensor x = without_gaps(call.input(0).tensor());
     const auto range = range_with_zero(x);
     if (!range) return false;
     const auto [scale, zero_point] = dynamic_parameters(range->first, range->second);
@@ -141,19 +144,24 @@ Attempt dynamic_quantize_linear(const Node& /*node*/) {
 }  // namespace
 
 void add_tuned_kernels(Registry& ops) {
-  const auto tune = [&](const std::string& name, Attempt (*build)(const Node&)) {
-    ops.tune(name, {ElementType::kFloat, [build](const Node& node, const Target& target) {
+  const auto tune = [&](const std::string& name, Attempt (*build)(const Node&),
+                        ElementType type = ElementType::kFloat) {
+    ops.tune(name, {type, [build](const Node& node, const Target& target) {
                       return has_fused_kernels(target) ? build(node) : nullptr;
                     }});
   };
   tune("AveragePool", average_pool);
+  tune("Cast", cast<ElementType::kFloat16>);
+  tune("Cast", cast<ElementType::kFloat>, ElementType::kFloat16);
   tune("Concat", concat);
+  tune("Concat", concat, ElementType::kUInt8);
   tune("DynamicQuantizeLinear", dynamic_quantize_linear);
   tune("GlobalAveragePool", global_average_pool);
   tune("InstanceNormalization", instance_normalization);
   tune("LogSoftmax", log_softmax);
   tune("MatMul", matmul);
   tune("MaxPool", max_pool);
+  tune("MaxPool", max_pool, ElementType::kUInt8);
   tune("ReduceMean", reduce_mean);
   tune("Softmax", softmax);
   tune("Transpose", transpose);

@@ -425,7 +425,7 @@ void bind_weights(Graph& graph) {
   for (Node& node : graph.nodes) {
     for (Graph* subgraph : node.subgraphs()) bind_weights(*subgraph);
     const auto* layer = details_of<Layer>(&node);
-    if (layer && layer->as<Linear>() && !layer->as<Linear>()->codes) {
+    if (layer && layer->as<Linear>() && !layer->as<Linear>()->codes && !layer->integers) {
       node.details = BoundLinear{layer->as<Linear>()->rank, Weights(layer->weights), BoundEpilogue(layer->epilogue)};
     } else if (!details_of<Normalize>(&node)) {
       node.details.reset();  // No program holds such a node, and so none needs its weights.

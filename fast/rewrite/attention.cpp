@@ -28,6 +28,8 @@ class Recognizer {
     if (!product) return std::nullopt;
     inputs_[kQuery] = without(product->inputs[0], "Mul", kQueryFactor);
     inputs_[kKeys] = without(product->inputs[1], "Mul", kKeyFactor);
+    for (const auto role : {kKeys, kValues}) follow_widening(inputs_[role]);
+    follow_repeated_heads();
 
     Node fused = fused_node("Attention", last, inputs_, SpelledAttention{softmax->attr<int64_t>("axis"), nan_to_zero_});
     std::vector<Node> original;
@@ -41,6 +43,30 @@ class Recognizer {
     const Node* node = graph_.sole_producer(value, op);
     if (node) chain_.push_back(node);
     return node;
+  }
+
+  void follow_widening(std::string& value) {
+    const Node* cast = graph_.sole_producer(value, "Cast");
+    if (cast && is_half(graph_.element_type(cast->inputs[0])) && graph_.element_type(value) == ElementType::kFloat)
+      value = follow(value, "Cast")->inputs[0];
+  }
+
+  // Heads that share their keys and values are spelled Reshape(Expand(Unsqueeze(x))), where the Reshape would copy.
+  void follow_repeated_heads() {
+    const auto merge_of_repeats = [&](const std::string& value) -> const Node* {
+      const Node* merge = graph_.sole_producer(value, "Reshape");
+      const Node* repeat = merge && merge->has_input(1) ? graph_.producer(merge->inputs[0]) : nullptr;
+      const Node* source = repeat && repeat->is("Expand") ? graph_.producer(repeat->inputs[0]) : nullptr;
+      return source && source->is("Unsqueeze") ? merge : nullptr;
+    };
+    const Node* transpose = graph_.sole_producer(inputs_[kKeys], "Transpose");
+    if (!transpose || transpose->attr<Ints>("perm", {}) != Ints{0, 1, 3, 2} || !graph_.target().device.is_cpu()) return;
+    const Node* keys = merge_of_repeats(transpose->inputs[0]);
+    const Node* values = merge_of_repeats(inputs_[kValues]);
+    if (!keys || !values) return;
+    chain_.insert(chain_.end(), {transpose, keys, values});
+    std::tie(inputs_[kKeys], inputs_[kKeyShape]) = std::tie(keys->inputs[0], keys->inputs[1]);
+    std::tie(inputs_[kValues], inputs_[kValueShape]) = std::tie(values->inputs[0], values->inputs[1]);
   }
 
   // PyTorch writes Where(IsNaN(weights), 0, weights) after the Softmax.

@@ -1,7 +1,7 @@
 // Convolutions with constant weights become layers, and a depthwise one is chained to its neighbours.
 #include <algorithm>
 
-#include "fast/rewrite/rules.h"
+#include "fast/rewrite/held_weights.h"
 #include "kernels/conv/kind.h"
 
 namespace rushlight::fast {
@@ -17,23 +17,51 @@ bool all_are(const Node& node, std::string_view key, int64_t value) {
   return std::ranges::count(values, value) == std::ssize(values);
 }
 
+// `bias` may be empty.
+std::optional<Patch> convolving(const Node& node, const GraphView& graph, Names inputs, const Tensor& weights,
+                                const std::string& bias, const std::optional<Integers>& integers = std::nullopt) {
+  if (weights.dim() < 3 || weights.dim() > (integers ? 4 : 5) || weights.numel() == 0) return std::nullopt;
+  const Conv conv{Convolution(node), node.is("ConvTranspose"), all_are(node, "strides", 1) && all_are(node, "pads", 0),
+                  !all_are(node, "dilations", 1)};
+  Layer layer{conv, weights, {}, integers};
+  if (integers && weights.size(0) % conv.convolution.groups != 0) return std::nullopt;
+  if (!bias.empty()) {
+    const Tensor* constant = float_constant(graph, bias);
+    if (!constant || constant->numel() != layer.channels()) return std::nullopt;
+    layer.epilogue.bias = constant->flatten();
+  }
+  Node fused = fused_node(integers ? "QuantizedConv" : node.op_type, node, std::move(inputs));
+  fused.attributes = node.attributes;  // Only to be shown.
+  return Patch::replace_with(with_layer(std::move(fused), std::move(layer)));
+}
+
+std::string third_input(const Node& node) { return node.has_input(2) ? node.inputs[2] : ""; }
+
 std::optional<Patch> lower_conv(const Node& node, const GraphView& graph) {
   const Tensor* weights = float_constant(graph, node.inputs[1]);
-  const Tensor* bias = node.has_input(2) ? float_constant(graph, node.inputs[2]) : nullptr;
-  if (!weights || weights->dim() < 3 || weights->dim() > 5 || weights->numel() == 0 || (node.has_input(2) && !bias))
-    return std::nullopt;
-  const Conv conv{Convolution(node), node.is("ConvTranspose"), all_are(node, "strides", 1) && all_are(node, "pads", 0)};
-  if (bias && bias->numel() != (conv.is_transposed ? weights->size(1) * conv.convolution.groups : weights->size(0)))
-    return std::nullopt;
-  Node fused = fused_node(node.op_type, node, channel_parts(graph, node.inputs[0]));
-  fused.attributes = node.attributes;  // Only to be shown.
-  return Patch::replace_with(with_layer(std::move(fused), {conv, *weights, {bias ? bias->flatten() : Tensor{}}}));
+  return weights ? convolving(node, graph, channel_parts(graph, node.inputs[0]), *weights, third_input(node))
+                 : std::nullopt;
+}
+
+std::optional<Patch> narrow_conv(const Node& node, const GraphView& graph) {
+  const std::optional<ScaledWeights> weights = scaled_weights(graph, node.inputs[1]);
+  const auto found = weights ? integers_for(graph, node.inputs[0], *weights, 0) : std::nullopt;
+  if (!weights || !found) return std::nullopt;
+  return convolving(node, graph, {found->second, "", ""}, weights->codes, third_input(node), found->first);
+}
+
+std::optional<Patch> lower_conv_integer(const Node& node, const GraphView& graph) {
+  const std::optional<Integers> integers = integers_of(node, graph, 0);
+  if (!integers) return std::nullopt;
+  return convolving(node, graph, {node.inputs[0], "", third_input(node)}, *graph.constant_tensor(node.inputs[1]), "",
+                    integers);
 }
 
 // Kind::kOther for any layer that cannot be in a chain.
 Kind kind_in_chain(const Layer& layer) {
   const Conv* conv = layer.as<Conv>();
-  if (!conv || layer.weights.dim() != 4 || layer.weights.numel() > kMostChainedWeights) return Kind::kOther;
+  if (!conv || layer.integers || layer.weights.dim() != 4 || layer.weights.numel() > kMostChainedWeights)
+    return Kind::kOther;
   return kind_of(layer.weights.sizes(), conv->convolution.groups, conv->is_transposed);
 }
 
@@ -64,6 +92,8 @@ std::optional<Patch> chain_convolutions(const Node& node, const GraphView& graph
 }  // namespace
 
 void add_conv_rules(Registry& ops) {
+  add_cpu_rule(ops, {"narrow_conv", Stage::kNarrow, {"Conv"}, narrow_conv});
+  add_cpu_rule(ops, {"lower_conv_integer", Stage::kLower, {"ConvInteger"}, lower_conv_integer});
   add_cpu_rule(ops, {"lower_conv", Stage::kLower, {"Conv", "ConvTranspose"}, lower_conv});
   add_cpu_rule(ops, {"chain_convolutions", Stage::kFuse, {kDomain + ":Conv"}, chain_convolutions});
 }

@@ -8,40 +8,16 @@
 namespace rushlight::fast {
 namespace {
 
-// The layer that makes `value` for one reader, if it has no activation yet.
+// The layer that makes `value` for one reader, if it gives floats and has no activation yet.
 const Layer* unactivated_layer(const GraphView& graph, const std::string& value) {
   const Layer* layer = graph.uses(value) == 1 ? details_of<Layer>(graph.producer(value)) : nullptr;
-  return layer && !layer->epilogue.activation ? layer : nullptr;
+  return layer && layer->gives_floats() && !layer->epilogue.activation ? layer : nullptr;
 }
 
 // The same, if it is a product or a convolution that has no residual either.
 const Layer* open_layer(const GraphView& graph, const std::string& value) {
   const Layer* layer = unactivated_layer(graph, value);
   return layer && !layer->as<ChannelAffine>() && !layer->epilogue.has_residual ? layer : nullptr;
-}
-
-// The producer of `value` with another layer, in the place of its reader `last`.
-Patch continued(const GraphView& graph, const std::string& value, const Node& last, Layer layer) {
-  Patch patch = Patch::replace_with(with_layer(*graph.producer(value), std::move(layer)));
-  patch.nodes[0].outputs = {last.outputs[0]};
-  return patch;
-}
-
-// The least rank that the layer's output `value` can have.
-int64_t least_rank(const Layer& layer, const GraphView& graph, const std::string& value) {
-  if (layer.as<Conv>()) return layer.weights.dim();
-  if (layer.as<Linear>() && layer.as<Linear>()->rank) return *layer.as<Linear>()->rank;
-  return graph.shape(value).rank().value_or(1);
-}
-
-// A constant as one number for each output channel, if it broadcasts that way and leaves the rank alone.
-Tensor per_channel(const Tensor* constant, const Layer& layer, const GraphView& graph, const std::string& value) {
-  const int64_t from_back = layer.as<Conv>() ? layer.weights.dim() - 1 : 1;
-  const int64_t channels = layer.channels();
-  if (!constant || (constant->dim() > 1 && constant->dim() > least_rank(layer, graph, value))) return {};
-  const bool is_along_channels =
-      constant->dim() >= from_back && constant->size(-from_back) == channels && constant->numel() == channels;
-  return is_along_channels || constant->numel() == 1 ? constant->reshape({-1}).expand({channels}) : Tensor{};
 }
 
 // y * scale + shift, for each channel. Either may be undefined.

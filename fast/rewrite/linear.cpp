@@ -3,36 +3,79 @@
 
 #include <algorithm>
 
-#include "fast/rewrite/rules.h"
+#include "fast/rewrite/held_weights.h"
 #include "ops/microsoft/blockwise.h"
 
 namespace rushlight::fast {
 namespace {
 
-const Tensor* constant_matrix(const GraphView& graph, const std::string& value) {
-  const Tensor* matrix = float_constant(graph, value);
-  return matrix && matrix->dim() == 2 && matrix->numel() > 0 ? matrix : nullptr;
+// A layer, and what its node reads.
+struct Product {
+  Layer layer;
+  Names inputs;
+
+  Patch replacing(const Node& node) const {
+    return Patch::replace_with(
+        with_layer(fused_node(layer.integers ? "QuantizedLinear" : "Linear", node, inputs), layer));
+  }
+};
+
+// For weights that meet floats. A scale for each column, or for all, is repeated for blocks of a convenient size.
+std::optional<Codes> as_codes(const ScaledWeights& weights) {
+  constexpr int64_t kBlockOfAColumn = 128;
+  const bool has_blocks = weights.axis == 0 && weights.block_size > 0 && weights.block_size % 16 == 0 &&
+                          weights.block_size <= round_up(weights.codes.size(0), kBlockOfAColumn);
+  if (!is_worth_holding(weights.codes) || !(has_blocks || weights.goes_by(1))) return std::nullopt;
+  const int64_t block_size = has_blocks ? weights.block_size : kBlockOfAColumn;
+  const Ints blocks{ceil_div(weights.codes.size(0), block_size), weights.codes.size(1)};
+  return Codes{.depth = weights.codes.size(0),
+               .bits = weights.bits,
+               .block_size = block_size,
+               .is_signed = weights.codes.scalar_type() == at::kChar,
+               .codes = weights.codes,
+               .scales = weights.scale.expand(blocks),
+               .zero_points = weights.zero_point.any().item<bool>() ? weights.zero_point.expand(blocks) : Tensor{}};
 }
 
+// These two give the product of a node's first two inputs, if the second is a constant matrix of their kind.
+std::optional<Product> with_floats(const Node& node, const GraphView& graph, bool is_transposed) {
+  const Tensor* matrix = float_constant(graph, node.inputs[1]);
+  if (!matrix || matrix->dim() != 2 || matrix->numel() == 0) return std::nullopt;
+  return Product{{Linear{}, is_transposed ? matrix->t() : *matrix}, {node.inputs[0]}};
+}
+
+std::optional<Product> with_few_bits(const Node& node, const GraphView& graph, bool is_transposed) {
+  const std::string& x = node.inputs[0];
+  if (const Tensor* halves = half_weights(graph, node.inputs[1]); halves && !graph.constant(x))
+    return Product{{Linear{}, is_transposed ? halves->t() : *halves}, {x}};
+  const std::optional<ScaledWeights> given = scaled_weights(graph, node.inputs[1]);
+  if (!given || given->codes.dim() != 2 || graph.constant(x)) return std::nullopt;
+  const ScaledWeights weights = is_transposed ? given->transposed() : *given;
+  if (const auto found = integers_for(graph, x, weights, 1))
+    return Product{{Linear{}, weights.codes, {}, found->first}, {found->second, "", ""}};
+  const std::optional<Codes> codes = as_codes(weights);
+  return codes ? std::optional(Product{{Linear{.codes = codes}, codes->codes}, {x}}) : std::nullopt;
+}
+
+template <auto kProductOf>
 std::optional<Patch> lower_matmul(const Node& node, const GraphView& graph) {
-  const Tensor* weights = constant_matrix(graph, node.inputs[1]);
-  if (!weights) return std::nullopt;
-  return Patch::replace_with(with_layer(fused_node("Linear", node, {node.inputs[0]}), {Linear{}, *weights}));
+  const std::optional<Product> product = kProductOf(node, graph, false);
+  return product ? std::optional(product->replacing(node)) : std::nullopt;
 }
 
+template <auto kProductOf>
 std::optional<Patch> lower_gemm(const Node& node, const GraphView& graph) {
-  const Tensor* given = constant_matrix(graph, node.inputs[1]);
-  if (!given || node.flag("transA") || node.attr<float>("alpha") != 1) return std::nullopt;
-  const Tensor weights = node.flag("transB") ? given->t() : *given;
-  // From opset 29 on, A may have any rank.
-  Layer layer{Linear{node.opset < 29 ? std::optional<int64_t>(2) : std::nullopt}, weights};
+  std::optional<Product> product = kProductOf(node, graph, node.flag("transB"));
+  if (!product || node.flag("transA") || node.attr<float>("alpha") != 1) return std::nullopt;
+  Layer& layer = product->layer;
+  if (node.opset < 29) std::get<Linear>(layer.form).rank = 2;  // From then on, A may have any rank.
   if (const auto beta = node.attr<float>("beta"); node.has_input(2) && beta != 0) {
     const Tensor* bias = float_constant(graph, node.inputs[2]);
-    const Ints row{1, weights.size(1)};
+    const Ints row{1, layer.channels()};
     if (!bias || !at::is_expandable_to(bias->sizes(), row)) return std::nullopt;
     layer.epilogue.bias = (beta == 1 ? *bias : *bias * beta).expand(row)[0];
   }
-  return Patch::replace_with(with_layer(fused_node("Linear", node, {node.inputs[0]}), std::move(layer)));
+  return product->replacing(node);
 }
 
 std::optional<Patch> lower_matmul_nbits(const Node& node, const GraphView& graph) {
@@ -65,49 +108,23 @@ std::optional<Patch> lower_matmul_nbits(const Node& node, const GraphView& graph
   return Patch::replace_with(with_layer(fused_node("Linear", node, {node.inputs[0]}), std::move(layer)));
 }
 
-// The constant of the Mul that `scales` is, if its other factor is `input_scale`.
-const Tensor* weight_scale(const GraphView& graph, const std::string& scales, const std::string& input_scale) {
-  const Node* product = graph.producer(scales);
-  if (!product || !product->is("Mul") || std::ranges::count(product->inputs, input_scale) != 1) return nullptr;
-  return float_constant(graph, product->inputs[product->inputs[0] == input_scale ? 1 : 0]);
-}
-
-// Cast(MatMulInteger(q, weights, zero_point, ...)) * (scale * constant), with q, scale and zero_point from one
-// quantizer.
-std::optional<Patch> lower_integer_product(const Node& node, const GraphView& graph) {
-  for (const size_t side : {0, 1}) {
-    const Node* cast = graph.sole_producer(node.inputs[side], "Cast");
-    const Node* product = cast ? graph.sole_producer(cast->inputs[0], "MatMulInteger") : nullptr;
-    const Node* quantizer = product ? graph.producer(product->inputs[0]) : nullptr;
-    if (!quantizer || !quantizer->is("DynamicQuantizeLinear") || quantizer->outputs.size() != 3) continue;
-    const Names& parts = quantizer->outputs;
-    const Tensor* weights = graph.constant_tensor(product->inputs[1]);
-    const Tensor* scale = weight_scale(graph, node.inputs[1 - side], parts[1]);
-    const Tensor no_zero_point = at::zeros({}, at::kInt);
-    const Tensor* zero_point = product->has_input(3) ? graph.constant_tensor(product->inputs[3]) : &no_zero_point;
-    if (!weights || weights->dim() != 2 || weights->numel() == 0 || !is_integer(weights->scalar_type()) ||
-        bit_width(weights->scalar_type()) != 8)
-      continue;
-    const auto is_by_column = [&](const Tensor* x) {
-      return x && x->dim() <= 1 && (x->numel() == 1 || x->numel() == weights->size(1));
-    };
-    if (!is_by_column(scale) || !is_by_column(zero_point) ||
-        graph.element_type(cast->outputs[0]) != ElementType::kFloat)
-      continue;
-    if (product->inputs[0] != parts[0] || !product->has_input(2) || product->inputs[2] != parts[2]) continue;
-    return Patch::replace_with(
-        with_layer(fused_node("QuantizedLinear", node, parts), {QuantizedLinear{*scale, *zero_point}, *weights}));
-  }
-  return std::nullopt;
+std::optional<Patch> lower_matmul_integer(const Node& node, const GraphView& graph) {
+  const std::optional<Integers> integers = integers_of(node, graph, 1);
+  const Tensor* weights = graph.constant_tensor(node.inputs[1]);
+  if (!integers || weights->dim() != 2) return std::nullopt;
+  return Product{{Linear{}, *weights, {}, integers}, {node.inputs[0], "", node.has_input(2) ? node.inputs[2] : ""}}
+      .replacing(node);
 }
 
 }  // namespace
 
 void add_linear_rules(Registry& ops) {
-  add_cpu_rule(ops, {"lower_matmul", Stage::kLower, {"MatMul"}, lower_matmul});
-  add_cpu_rule(ops, {"lower_gemm", Stage::kLower, {"Gemm"}, lower_gemm});
+  add_cpu_rule(ops, {"narrow_matmul", Stage::kNarrow, {"MatMul"}, lower_matmul<with_few_bits>});
+  add_cpu_rule(ops, {"narrow_gemm", Stage::kNarrow, {"Gemm"}, lower_gemm<with_few_bits>});
+  add_cpu_rule(ops, {"lower_matmul", Stage::kLower, {"MatMul"}, lower_matmul<with_floats>});
+  add_cpu_rule(ops, {"lower_gemm", Stage::kLower, {"Gemm"}, lower_gemm<with_floats>});
   add_cpu_rule(ops, {"lower_matmul_nbits", Stage::kLower, {"com.microsoft:MatMulNBits"}, lower_matmul_nbits});
-  add_cpu_rule(ops, {"lower_integer_product", Stage::kLower, {"Mul"}, lower_integer_product});
+  add_cpu_rule(ops, {"lower_matmul_integer", Stage::kLower, {"MatMulInteger"}, lower_matmul_integer});
 }
 
 }  // namespace rushlight::fast

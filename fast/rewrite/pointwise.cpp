@@ -1,6 +1,8 @@
 // Gathers pointwise nodes into rushlight:Pointwise nodes.
 #include <absl/container/flat_hash_map.h>
 
+#include <set>
+
 #include "fast/pointwise.h"
 #include "fast/rewrite/rules.h"
 
@@ -23,6 +25,22 @@ std::optional<Patch> expand_small_power(const Node& node, const GraphView& graph
   return Patch{.nodes = {product(x, square), product(square, node.outputs[0])}};
 }
 
+// For each value that pointwise nodes compute from one tensor of bytes and from scalars alone, that tensor.
+absl::flat_hash_map<std::string, std::string> find_functions_of_bytes(const Graph& graph, const GraphView& view) {
+  absl::flat_hash_map<std::string, std::string> arguments;
+  for (const Node& node : graph.nodes) {
+    const bool starts = details_of<Dequantize>(&node) != nullptr;
+    if (!starts && (arguments.empty() || !as_pointwise(node, view))) continue;
+    std::set<std::string> found;
+    for (const std::string& input : node.inputs) {
+      if (input.empty() || scalar_constant(view, input)) continue;
+      found.insert(arguments.contains(input) ? arguments.at(input) : starts ? input : "");
+    }
+    if (found.size() == 1 && !found.contains("")) arguments[node.outputs[0]] = *found.begin();
+  }
+  return arguments;
+}
+
 // A node joins the group of its readers if they are all in one, so each group has one output: that of its last node.
 void group_pointwise_nodes(Graph& graph, const GraphView& view) {
   if (!has_fused_kernels(view.target())) return;
@@ -31,13 +49,18 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
   for (const ValueInfo& output : graph.outputs) read_by[output.name] = kNone;
   std::vector<std::vector<size_t>> members(graph.nodes.size());
   std::vector<bool> is_grouped(graph.nodes.size());
+  // A function from bytes to bytes keeps a group of its own, which becomes a table.
+  const auto table_of = [arguments = find_functions_of_bytes(graph, view)](const Node& node) {
+    return details_of<Quantize>(&node) && arguments.contains(node.outputs[0]) ? arguments.at(node.outputs[0]) : "";
+  };
   for (size_t i = graph.nodes.size(); i-- > 0;) {
     const Node& node = graph.nodes[i];
     size_t group = kNone;
     if (as_pointwise(node, view) && !view.target().registry->is_users(node)) {
       const auto readers = read_by.find(node.outputs[0]);
-      const bool joins =
-          readers != read_by.end() && readers->second != kNone && members[readers->second].size() < kMostNodes;
+      const bool joins = readers != read_by.end() && readers->second != kNone &&
+                         members[readers->second].size() < kMostNodes &&
+                         (table_of(node).empty() || table_of(node) == table_of(graph.nodes[readers->second]));
       group = joins ? readers->second : i;
       members[group].push_back(i);
       is_grouped[i] = true;

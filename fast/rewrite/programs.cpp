@@ -27,6 +27,8 @@ bool belongs_in_a_stretch(const Node& node, const GraphView& view) {
   if (const auto* layer = details_of<Layer>(&node);
       layer && (layer->weights.numel() > kMostWeightsInAStretch || layer->as<Linear>()->codes))
     return false;
+  const auto is_fused = [](const Node& member) { return member.domain == kDomain; };
+  if (node.op_type == "Pointwise" && std::ranges::any_of(node.attr<Graph>("original").nodes, is_fused)) return false;
   const auto is_large = [&](const std::string& value) { return is_surely_large(view.shape(value)); };
   const auto has_usable_type = [&](const std::string& input) {
     return input.empty() || view.constant_tensor(input) || view.element_type(input) == ElementType::kFloat ||

@@ -33,10 +33,32 @@ Node with_layer(Node node, Layer layer) {
   if (epilogue.bias.defined()) steps.emplace_back("bias");
   if (epilogue.has_residual) steps.emplace_back("residual");
   if (epilogue.activation) steps.emplace_back(epilogue.activation->function->name);
+  if (layer.integers && layer.integers->gives == simd::Output::kBytes) steps.emplace_back("Quantize");
   node.attributes["epilogue"] = {std::move(steps)};
   node.attributes["weights"] = {Type::of(layer.weights)};
   node.details = std::move(layer);
   return node;
+}
+
+Patch continued(const GraphView& graph, const std::string& value, const Node& last, Layer layer) {
+  Patch patch = Patch::replace_with(with_layer(*graph.producer(value), std::move(layer)));
+  patch.nodes[0].outputs = {last.outputs[0]};
+  return patch;
+}
+
+int64_t least_rank(const Layer& layer, const GraphView& graph, const std::string& value) {
+  if (layer.as<Conv>()) return layer.weights.dim();
+  if (layer.as<Linear>() && layer.as<Linear>()->rank) return *layer.as<Linear>()->rank;
+  return graph.shape(value).rank().value_or(1);
+}
+
+Tensor per_channel(const Tensor* constant, const Layer& layer, const GraphView& graph, const std::string& value) {
+  const int64_t from_back = layer.as<Conv>() ? layer.weights.dim() - 1 : 1;
+  const int64_t channels = layer.channels();
+  if (!constant || (constant->dim() > 1 && constant->dim() > least_rank(layer, graph, value))) return {};
+  const bool is_along_channels =
+      constant->dim() >= from_back && constant->size(-from_back) == channels && constant->numel() == channels;
+  return is_along_channels || constant->numel() == 1 ? constant->reshape({-1}).expand({channels}) : Tensor{};
 }
 
 void attach_original(Node& fused, std::vector<Node> nodes, const GraphView& graph) {

@@ -255,7 +255,7 @@ KnownShape layer_output(const Layer& layer, const Sizes& x) {
 KnownShape layers(const Operands& in) {
   const std::vector<Layer> chain = layers_in(&in.node);
   const bool has_residual = chain.back().epilogue.has_residual;
-  const bool takes_images = chain[0].as<Conv>() || chain[0].as<ChannelAffine>();
+  const bool takes_images = !chain[0].as<Linear>() && !chain[0].integers;
   const bool has_parts = takes_images && in.node.inputs.size() > (has_residual ? 2 : 1);
   // The parts of a convolution's input have the rank of its weights.
   KnownShape result = !has_parts            ? like_input(in)
@@ -268,7 +268,8 @@ KnownShape layers(const Operands& in) {
 // Any of the inputs may raise the rank of the scores.
 KnownShape spelled_attention(const Operands& in) {
   using enum SpelledAttention::Input;
-  if (std::min({in[kQuery].size(), in[kKeys].size(), in[kValues].size()}) < 2) return {};
+  if (std::min({in[kQuery].size(), in[kKeys].size(), in[kValues].size()}) < 2 || in.node.has_input(kKeyShape))
+    return {};
   size_t rank = 0;
   for (size_t i = 0; i < in.node.inputs.size(); ++i) rank = std::max(rank, in.node.has_input(i) ? in[i].size() : 0);
   return with_last(Sizes(rank, kFree), in[kValues].back());
@@ -306,7 +307,6 @@ void add_shape_inference(Registry& ops) {
               "CumSum",
               "DequantizeLinear",
               "Dropout",
-              "DynamicQuantizeLinear",
               "GroupNormalization",
               "Identity",
               "InstanceNormalization",
@@ -320,8 +320,14 @@ void add_shape_inference(Registry& ops) {
               "SimplifiedLayerNormalization",
               "Softmax",
               "Trilu",
-              kDomain + ":Gate"},
+              kDomain + ":Dequantize",
+              kDomain + ":Flip",
+              kDomain + ":Gate",
+              kDomain + ":Quantize"},
              like_input);
+  ops.set_output_shape("DynamicQuantizeLinear", [](const Node& node, size_t output, const GraphView& graph) {
+    return output == 0 ? graph.shape(node.inputs[0]) : of_rank(0);
+  });
   set_shapes(ops, {"Pad", "Resize", "Tile", "Upsample"}, rank_of_input);
   set_shapes(ops, {"MatMul", "MatMulInteger"}, matmul);
   set_shapes(ops, {"Gemm"}, gemm);
@@ -344,7 +350,8 @@ void add_shape_inference(Registry& ops) {
   set_shapes(ops, {"Slice"}, slice);
   set_shapes(ops, {"Gather"}, gather);
   set_shapes(ops, {"Shape"}, shape);
-  for (const char* name : {"ChannelAffine", "Conv", "ConvTranspose", "Linear", "QuantizedLinear", "SeparableConv"})
+  for (const char* name :
+       {"ChannelAffine", "Conv", "ConvTranspose", "Linear", "QuantizedConv", "QuantizedLinear", "SeparableConv"})
     set_shapes(ops, {kDomain + ":" + name}, layers);
   set_shapes(ops, {kDomain + ":Attention"}, spelled_attention);
   set_shapes(ops, {kDomain + ":Normalize"}, normalize);

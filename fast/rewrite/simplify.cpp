@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "fast/rewrite/held_weights.h"
 #include "fast/rewrite/widen.h"
 
 namespace rushlight::fast {
@@ -13,6 +14,8 @@ constexpr double kFoldedElements = 1 << 24;
 
 // An upper estimate, from the two ways in which small inputs make a large output: sizes as values, and broadcasting.
 double largest_output(const Node& node, const Kernel& kernel, const std::vector<Value>& inputs) {
+  // Their scales go along an axis or in blocks, and so do not broadcast.
+  if (node.is("DequantizeLinear") || node.is("QuantizeLinear")) return 0;
   Doubles sizes;
   double growth = 1;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -34,39 +37,11 @@ double largest_output(const Node& node, const Kernel& kernel, const std::vector<
 }
 
 std::optional<Patch> fold_constants(const Node& node, const GraphView& graph) {
-  std::vector<Value> inputs;
-  double input_elements = 0;
-  for (const std::string& name : node.inputs) {
-    const Value* constant = graph.constant(name);
-    if (!constant && !name.empty()) return std::nullopt;
-    inputs.push_back(constant ? *constant : Value{});
-    if (inputs.back().is_tensor()) input_elements += static_cast<double>(inputs.back().tensor().numel());
-  }
-  const Target host{.registry = graph.target().registry};
-  const Operator* op = host.registry->find(node);
-  // A run in another precision must not be given values that were computed in float.
-  const bool is_exact = keeps_types(graph.target()) || node.inputs.empty();
-  if (!op || op->dependence == Dependence::kUnknown || !is_exact) return std::nullopt;
-  // Folding it now would round its result. It is offered again when it takes floats.
-  if (will_be_widened(node, graph)) return std::nullopt;
-  const Kernel kernel = build_kernel(node, host);
-  Graph alone{.nodes = {node}};
-  for (const std::string& name : node.inputs) alone.inputs.push_back({name});
-  for (const std::string& name : node.outputs) alone.outputs.push_back({name});
-  Patch patch;
-  try {
-    if (!(largest_output(node, kernel, inputs) <= input_elements + kFoldedElements)) return std::nullopt;
-    Context context;
-    std::vector<Value> outputs = Plan(std::move(alone), host).run(std::move(inputs), context);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!node.has_output(i)) continue;
-      if (outputs[i].element_type() == ElementType::kUndefined) return std::nullopt;
-      patch.constants.push_back({node.outputs[i], std::move(outputs[i])});
-    }
-  } catch (const Error&) {
-    return std::nullopt;  // The node may be in a branch that never runs. If it does run, it fails then.
-  }
-  return patch;
+  const auto is_known = [&](const std::string& name) { return name.empty() || graph.constant(name); };
+  // Folding a node of halves now would round its result. It is offered again when it takes floats.
+  if (!std::ranges::all_of(node.inputs, is_known) || will_be_widened(node, graph) || holds_weights(node, graph))
+    return std::nullopt;
+  return evaluated(node, graph);
 }
 
 std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
@@ -78,7 +53,7 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
                   (!node.has_input(2) || (training && !training->any().item<bool>()));
   } else if (node.is("Cast") && node.opset >= 6 && keeps_types(graph.target())) {
     // A half-precision value may be held as a float, which the Cast then rounds.
-    const bool may_round = type == ElementType::kFloat16 || type == ElementType::kBFloat16;
+    const bool may_round = is_half(type);
     is_identity =
         type != ElementType::kUndefined && !may_round && node.attr<int64_t>("to") == static_cast<int64_t>(type);
   }
@@ -167,6 +142,40 @@ void share_equal_nodes(Graph& graph, const GraphView& view) {
 }
 
 }  // namespace
+
+std::optional<Patch> evaluated(const Node& node, const GraphView& graph) {
+  std::vector<Value> inputs;
+  double input_elements = 0;
+  for (const std::string& name : node.inputs) {
+    const Value* constant = graph.constant(name);
+    if (!constant && !name.empty()) return std::nullopt;
+    inputs.push_back(constant ? *constant : Value{});
+    if (inputs.back().is_tensor()) input_elements += static_cast<double>(inputs.back().tensor().numel());
+  }
+  const Target host{.registry = graph.target().registry};
+  const Operator* op = host.registry->find(node);
+  // A run in another precision must not be given values that were computed in float.
+  const bool is_exact = keeps_types(graph.target()) || node.inputs.empty();
+  if (!op || op->dependence == Dependence::kUnknown || !is_exact) return std::nullopt;
+  const Kernel kernel = build_kernel(node, host);
+  Graph alone{.nodes = {node}};
+  for (const std::string& name : node.inputs) alone.inputs.push_back({name});
+  for (const std::string& name : node.outputs) alone.outputs.push_back({name});
+  Patch patch;
+  try {
+    if (!(largest_output(node, kernel, inputs) <= input_elements + kFoldedElements)) return std::nullopt;
+    Context context;
+    std::vector<Value> outputs = Plan(std::move(alone), host).run(std::move(inputs), context);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!node.has_output(i)) continue;
+      if (outputs[i].element_type() == ElementType::kUndefined) return std::nullopt;
+      patch.constants.push_back({node.outputs[i], std::move(outputs[i])});
+    }
+  } catch (const Error&) {
+    return std::nullopt;  // The node may be in a branch that never runs. If it does run, it fails then.
+  }
+  return patch;
+}
 
 void add_simplifications(Registry& ops) {
   ops.add(Rule{"drop_identity", Stage::kSimplify, {"Identity", "Dropout", "Cast"}, drop_identity});

@@ -8,14 +8,13 @@
 #include <algorithm>
 
 #include "fast/program/program.h"
+#include "fast/rewrite/held_weights.h"
 #include "rushlight/schema.h"
 
 namespace rushlight::fast {
 namespace {
 
 using enum ElementType;
-
-bool is_half(ElementType type) { return type == kFloat16 || type == kBFloat16; }
 
 // All readers of a value must find the same float, or no pattern that reads it twice would match. So its name is
 // not a fresh one, but one that no exporter writes.
@@ -75,6 +74,11 @@ std::optional<HalfTypes> half_types(const Node& node, const GraphView& graph) {
   }
   for (size_t i = 0; i < node.outputs.size(); ++i)
     types.outputs.push_back(node.has_output(i) ? if_half(op->output_type(node, i, graph)) : kUndefined);
+  // Its cache stays as it is: widening that would cost each step more than attending to it.
+  if (node.qualified_op() == "com.microsoft:GroupQueryAttention" && node.has_input(3) && node.has_input(4)) {
+    types.inputs[3] = types.inputs[4] = kUndefined;
+    std::ranges::fill(types.outputs | std::views::drop(1), kUndefined);
+  }
   return types;
 }
 
@@ -82,6 +86,9 @@ std::optional<HalfTypes> half_types(const Node& node, const GraphView& graph) {
 std::optional<Patch> widen_cast(const Node& node, const GraphView& graph) {
   const auto* to = node.opset >= 6 ? node.find_attr<int64_t>("to") : nullptr;
   if (!to || !has_wide_form(graph, node.inputs[0])) return std::nullopt;
+  if (*to == static_cast<int64_t>(graph.element_type(node.inputs[0])))  // It only rounds.
+    return Patch::replace_with(
+        cast_node(wide_name(node.inputs[0]), node.outputs[0], graph.element_type(node.inputs[0]), node));
   if (*to == static_cast<int64_t>(kFloat)) return Patch::alias(node.outputs[0], wide_name(node.inputs[0]));
   if (*to != static_cast<int64_t>(kDouble)) return std::nullopt;
   return Patch::replace_with(cast_node(wide_name(node.inputs[0]), node.outputs[0], kDouble, node));
@@ -99,8 +106,9 @@ std::optional<Patch> widen(const Node& node, const GraphView& graph) {
   const auto is_wide = [&](const std::string& input) { return has_wide_form(graph, input); };
   if ((is_movement(node) || node.is("Shape") || node.is("Size")) && std::ranges::none_of(node.inputs, is_wide))
     return std::nullopt;
+  if (extends_an_input(node, graph)) return std::nullopt;  // Likewise a decoder's cache.
   const std::optional<HalfTypes> types = half_types(node, graph);
-  if (!types) return std::nullopt;
+  if (!types || std::ranges::none_of(types->inputs, is_half)) return std::nullopt;
 
   Patch patch;
   Node wide = node;
@@ -110,7 +118,7 @@ std::optional<Patch> widen(const Node& node, const GraphView& graph) {
     const bool is_made = is_wide(input) || std::ranges::count(wide.inputs, wide_name(input)) > 0;
     wide.inputs[i] = wide_name(input);
     if (is_made) continue;
-    if (const Tensor* constant = graph.constant_tensor(input)) {
+    if (const Tensor* constant = graph.constant_tensor(input); constant && !is_worth_holding(*constant)) {
       patch.constants.push_back({wide.inputs[i], allocate(constant->sizes()).copy_(*constant)});
     } else {
       patch.nodes.push_back(cast_node(input, wide.inputs[i], kFloat, node));

@@ -23,9 +23,7 @@ class Convolver {
     bool tries_winograd = false;
     std::optional<WindowTable> windows;  ///< For a dense convolution.
 
-    size_t bytes() const {
-      return windows ? (windows->offsets.size() + windows->segments.size()) * sizeof(int64_t) : 0;
-    }
+    size_t bytes() const { return windows ? windows->bytes() : 0; }
   };
   Prepared prepare(at::IntArrayRef input_shape, Geometry geometry) const;
 

@@ -1,5 +1,7 @@
 #include "kernels/conv/image.h"
 
+#include "kernels/simd/bytes.h"
+
 namespace rushlight::kernels {
 namespace {
 
@@ -13,8 +15,8 @@ at::DimVector channels_last_strides(at::IntArrayRef shape) {
 
 }  // namespace
 
-Tensor allocate_channels_last(at::IntArrayRef shape) {
-  Tensor image = allocate(shape);
+Tensor allocate_channels_last(at::IntArrayRef shape, at::ScalarType dtype) {
+  Tensor image = allocate(shape, dtype);
   image.unsafeGetTensorImpl()->set_sizes_and_strides(shape, channels_last_strides(shape));
   return image;
 }
@@ -28,7 +30,7 @@ bool is_channels_last(const Tensor& x) {
 }
 
 Tensor to_channels_last(const Tensor& x) {
-  return is_channels_last(x) ? x : allocate_channels_last(x.sizes()).copy_(x);
+  return is_channels_last(x) ? x : allocate_channels_last(x.sizes(), x.scalar_type()).copy_(x);
 }
 
 Sources::Sources(Tensors parts, int64_t rank) : images(std::move(parts)) {
@@ -85,6 +87,30 @@ void Stencil::slide(const Tensor& x, const Tensor& y, const simd::Epilogue& epil
     Stencil own = *this;
     for (int64_t row = begin; row < end; ++row)
       own.write_row(row, source, out + row * row_size, epilogue.at(row * row_size, 0));
+  });
+}
+
+void Stencil::slide_over_bytes(const Tensor& x, int32_t zero_point,
+                               c10::function_ref<void(int64_t, const float*)> finish) const {
+  struct Worker {
+    Stencil stencil;
+    RowRing rows;
+    Scratch results;
+  };
+  const int64_t input_size = g_.input[1] * x.size(1);
+  const int64_t output_size = g_.output[1] * x.size(1);
+  const auto* bytes = x.const_data_ptr<uint8_t>();
+  PerThread<Worker> workers;
+  parallel_ranges(x.size(0) * g_.output[0], 2 * (input_size + output_size), [&](int64_t begin, int64_t end) {
+    Worker& own = workers.get([&] { return Worker{*this, RowRing(g_, x.size(1)), Scratch(output_size)}; });
+    const auto source = [&](int64_t row) {
+      return own.rows.get(
+          row, [&](float* out) { simd::bytes().widen(out, bytes + row * input_size, input_size, zero_point); });
+    };
+    for (int64_t row = begin; row < end; ++row) {
+      own.stencil.write_row(row, source, own.results.data(), {});
+      finish(row, own.results.data());
+    }
   });
 }
 

@@ -6,8 +6,8 @@
 
 namespace rushlight::kernels {
 
-/// An uninitialized float tensor [batch, channels, ...] whose channels are innermost in memory.
-Tensor allocate_channels_last(at::IntArrayRef shape);
+/// An uninitialized tensor [batch, channels, ...] whose channels are innermost in memory.
+Tensor allocate_channels_last(at::IntArrayRef shape, at::ScalarType dtype = at::kFloat);
 bool is_channels_last(const Tensor& x);
 Tensor to_channels_last(const Tensor& x);
 
@@ -27,6 +27,29 @@ struct Sources {
 /// A window of one axis as one of two, whose first has size 1.
 Geometry as_planar(Geometry geometry);
 
+/// The last rows of an image that were made for a window, which is done with the earlier ones.
+class RowRing {
+ public:
+  RowRing(const Geometry& planar, int64_t channels)
+      : row_size_(element_count({planar.input[1], channels})),
+        held_(static_cast<size_t>(std::min(planar.extent(0), planar.input[0])), -1),
+        rows_(element_count({std::ssize(held_), row_size_})) {}
+
+  /// Calls `make(destination)` unless the row is still held.
+  template <class Make>
+  const float* get(int64_t row, const Make& make) {
+    const int64_t slot = row % std::ssize(held_);
+    float* data = rows_.data() + slot * row_size_;
+    if (std::exchange(held_[static_cast<size_t>(slot)], row) != row) make(data);
+    return data;
+  }
+
+ private:
+  int64_t row_size_;
+  Ints held_;  // The row in each slot.
+  Scratch rows_;
+};
+
 /// A depthwise or pooling kernel on channels-last images. Each thread needs a copy of its own.
 class Stencil {
  public:
@@ -40,6 +63,10 @@ class Stencil {
                  const simd::Epilogue& epilogue);
   /// Writes all of `y`, on several threads.
   void slide(const Tensor& x, const Tensor& y, const simd::Epilogue& epilogue = {}) const;
+  /// The same over uint8 less a zero point, which are widened a few rows at a time, in cache. `finish(row, results)`
+  /// takes each row of the output.
+  void slide_over_bytes(const Tensor& x, int32_t zero_point,
+                        c10::function_ref<void(int64_t, const float*)> finish) const;
 
  private:
   const Geometry& g_;

@@ -1,8 +1,22 @@
 #include "kernels/conv/pool.h"
 
-#include "runtime/shapes/geometry.h"
+#include "kernels/simd/bytes.h"
 
 namespace rushlight::kernels {
+
+Tensor window_maxima(const Tensor& x, const Geometry& geometry) {
+  const Tensor y = allocate_channels_last(image_shape(x.size(0), x.size(1), geometry.output), x.scalar_type());
+  const Geometry planar = as_planar(geometry);
+  const Stencil stencil(planar, x.size(1), -HUGE_VALF, simd::images().max_pool);
+  if (x.scalar_type() == at::kFloat) {
+    stencil.slide(x, y);
+  } else {
+    stencil.slide_over_bytes(x, 0, [&, size = planar.output[1] * x.size(1)](int64_t row, const float* maxima) {
+      simd::bytes().narrow(y.data_ptr<uint8_t>() + row * size, maxima, size);
+    });
+  }
+  return y;
+}
 
 Tensor global_average(const Tensor& x) {
   // Adding up the parts is left to one thread, so each must be worth that.

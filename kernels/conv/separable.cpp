@@ -11,38 +11,11 @@ namespace {
 constexpr int64_t kLeastWidth = 24;
 constexpr int64_t kLeastRowsOfAThread = 3;
 
-// The input of the depthwise convolution, for one thread: the last rows that the dense one has made.
-class ExpandedRows {
- public:
-  ExpandedRows(const SeparableStage& expand, const WindowRows& windows, const Geometry& reader)
-      : expand_(expand),
-        windows_(windows),
-        width_(reader.input[1]),
-        held_(static_cast<size_t>(std::min(reader.extent(0), reader.input[0])), -1),
-        ring_(element_count({std::ssize(held_), width_, expand.convolver->outputs()})) {}
-
-  const float* operator()(int64_t row) {
-    const int64_t slot = row % std::ssize(held_);
-    float* data = ring_.data() + slot * width_ * expand_.convolver->outputs();
-    if (std::exchange(held_[static_cast<size_t>(slot)], row) != row)
-      multiply(windows_.rows(row * width_, width_), expand_.convolver->panels(),
-               {data, expand_.convolver->outputs(), expand_.steps});
-    return data;
-  }
-
- private:
-  const SeparableStage& expand_;
-  const WindowRows& windows_;
-  int64_t width_;
-  Ints held_;  // The row in each slot.
-  Scratch ring_;
-};
-
 // What a thread keeps from one part of its work to the next.
 struct Worker {
   Stencil stencil;
-  std::optional<ExpandedRows> expanded;
-  Scratch filtered;  // One row.
+  std::optional<RowRing> expanded;  // The input of the depthwise convolution, if the dense one makes it.
+  Scratch filtered;                 // One row.
 };
 
 bool is_dense(const SeparableStage& stage) { return stage.convolver->kind() == Convolver::Kind::kDense; }
@@ -72,11 +45,15 @@ void convolve_by_rows(const Sources& sources, std::span<const SeparableStage> st
   share_work(y.size(0) * g.output[0], 1, [&](int64_t begin, int64_t end) {
     Worker& own = workers.get([&] {
       Worker worker{depthwise.convolver->stencil(g), std::nullopt, Scratch(g.output[1] * channels)};
-      if (windows) worker.expanded.emplace(stages.front(), *windows, g);
+      if (windows) worker.expanded.emplace(g, channels);
       return worker;
     });
     const auto source = [&](int64_t row) {
-      return own.expanded ? (*own.expanded)(row) : floats(x) + row * g.input[1] * channels;
+      if (!own.expanded) return floats(x) + row * g.input[1] * channels;
+      return own.expanded->get(row, [&](float* out) {
+        multiply(windows->rows(row * g.input[1], g.input[1]), stages[0].convolver->panels(),
+                 {out, channels, stages[0].steps});
+      });
     };
     float* filtered = own.filtered.data();
     for (int64_t row = begin; row < end; ++row) {

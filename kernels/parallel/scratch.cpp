@@ -23,11 +23,12 @@ Scratch::Scratch(int64_t floats) {
   // AddressSanitizer must see where each block ends.
   if (idle == kept.end() || floats > kMostKeptFloats || C10_ASAN_ENABLED) {
     block_ = allocate({floats});
-    return;
+  } else {
+    if (!idle->defined() || idle->numel() < floats)
+      *idle = allocate({static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(floats)))});
+    block_ = *idle;
   }
-  if (!idle->defined() || idle->numel() < floats)
-    *idle = allocate({static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(floats)))});
-  block_ = *idle;
+  data_ = block_.data_ptr();
 }
 
 }  // namespace rushlight::kernels

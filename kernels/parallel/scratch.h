@@ -15,11 +15,12 @@ class Scratch {
   int64_t size() const { return block_.defined() ? block_.numel() : 0; }
   template <class T = float>
   T* data() const {
-    return static_cast<T*>(block_.data_ptr());
+    return static_cast<T*>(data_);
   }
 
  private:
   Tensor block_;
+  void* data_ = nullptr;
 };
 
 }  // namespace rushlight::kernels

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "kernels/simd/bytes.h"
+
 namespace rushlight::kernels {
 namespace {
 
@@ -40,7 +42,7 @@ Tensor allocate_result(const Stream::Operands& operands, at::IntArrayRef shape, 
 class Stream::Source {
  public:
   Source(const Tensor& x, const Tensor& y, at::IntArrayRef axes_innermost_first)
-      : data_(x.const_data_ptr()), is_bool_(x.scalar_type() == at::kBool) {
+      : data_(x.const_data_ptr()), has_bytes_(x.scalar_type() != at::kFloat) {
     for (const int64_t axis : axes_innermost_first) {
       const int64_t own = axis - (y.dim() - x.dim());
       const int64_t stride = own < 0 || x.size(own) == 1 ? 0 : x.stride(own);
@@ -57,7 +59,7 @@ class Stream::Source {
   bool is_uniform() const { return sizes_.size() == 1 && strides_[0] == 0; }
   /// Null unless the elements lie in memory as floats in the result's order.
   const float* in_place() const {
-    return sizes_.size() == 1 && strides_[0] == 1 && !is_bool_ ? static_cast<const float*>(data_) : nullptr;
+    return sizes_.size() == 1 && strides_[0] == 1 && !has_bytes_ ? static_cast<const float*>(data_) : nullptr;
   }
 
   /// The elements from `first` on: where they are, or else copied to `buffer`.
@@ -67,9 +69,9 @@ class Stream::Source {
       int64_t rest = first + done;
       const int64_t run = std::min(sizes_[0] - rest % sizes_[0], count - done);
       for (size_t i = 0; i < sizes_.size(); rest /= sizes_[i++]) offset += rest % sizes_[i] * strides_[i];
-      if (!is_bool_ && strides_[0] == 1 && run == count) return static_cast<const float*>(data_) + offset;
-      is_bool_ ? copy(static_cast<const uint8_t*>(data_) + offset, run, buffer + done)
-               : copy(static_cast<const float*>(data_) + offset, run, buffer + done);
+      if (!has_bytes_ && strides_[0] == 1 && run == count) return static_cast<const float*>(data_) + offset;
+      has_bytes_ ? copy(static_cast<const uint8_t*>(data_) + offset, run, buffer + done)
+                 : copy(static_cast<const float*>(data_) + offset, run, buffer + done);
       done += run;
     }
     return buffer;
@@ -79,22 +81,23 @@ class Stream::Source {
   template <class T>
   void copy(const T* from, int64_t count, float* to) const {
     const int64_t stride = strides_[0];
-    if (std::is_same_v<T, float> && stride == 1) {
-      std::copy_n(from, count, to);
+    if (stride == 1) {
+      if constexpr (std::is_same_v<T, float>) {
+        std::copy_n(from, count, to);
+      } else {
+        simd::bytes().widen(to, from, count, 0);
+      }
     } else if (stride == 0) {
       const auto first = static_cast<float>(*from);
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) to[i] = first;
-    } else if (stride == 1) {
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]);
     } else {
       for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i * stride]);
     }
   }
 
   const void* data_;
-  bool is_bool_;
+  bool has_bytes_;
   at::DimVector sizes_;
   at::DimVector strides_;
 };
@@ -153,9 +156,7 @@ void Stream::run_blocks(const std::vector<Source>& sources, const Tensor& y, int
       float* out = floats_out && &step == &steps_.back() ? floats_out + first : buffer(step.result);
       step.op(out, registers[step.operands[0]], registers[step.operands[1]], registers[step.operands[2]], count);
     }
-    if (!floats_out)
-      std::transform(registers.back(), registers.back() + count, y.data_ptr<bool>() + first,
-                     [](float truth) { return truth != 0; });
+    if (!floats_out) simd::bytes().narrow(static_cast<uint8_t*>(y.data_ptr()) + first, registers.back(), count);
   }
 }
 

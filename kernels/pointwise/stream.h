@@ -15,11 +15,11 @@ class Stream {
     std::array<size_t, 3> operands;
   };
 
-  /// The result is of floats or of bools.
+  /// The result is of floats, of bools or of uint8.
   Stream(std::vector<Step> steps, at::ScalarType result_dtype)
       : steps_(std::move(steps)), result_dtype_(result_dtype) {}
 
-  /// Each operand holds floats or bools. The result is undefined if they do not broadcast.
+  /// Each operand holds one of those three types. The result is undefined if they do not broadcast.
   Tensor operator()(const Operands& operands) const;
 
  private:

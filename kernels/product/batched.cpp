@@ -8,14 +8,32 @@ Matrices::Matrices(const Tensor& tensor, at::IntArrayRef batch_shape)
     : sizes_(batch_shape), strides_(batch_shape.size(), 0) {
   const auto size = [&](int64_t from_back) { return from_back <= tensor.dim() ? tensor.size(-from_back) : 1; };
   const auto stride = [&](int64_t from_back) { return size(from_back) == 1 ? 0 : tensor.stride(-from_back); };
-  first_ = {floats(tensor), size(2), size(1), stride(2), stride(1)};
+  if (tensor.scalar_type() == at::kHalf) halves_ = tensor.const_data_ptr<at::Half>();
+  first_ = {halves_ ? nullptr : floats(tensor), size(2), size(1), stride(2), stride(1)};
   for (size_t i = 0; i < sizes_.size(); ++i) strides_[i] = stride(static_cast<int64_t>(sizes_.size() - i) + 2);
+}
+
+int64_t Matrices::offset_of(int64_t index) const {
+  int64_t offset = 0;
+  for (size_t i = sizes_.size(); i-- > 0; index /= sizes_[i]) offset += index % sizes_[i] * strides_[i];
+  return offset;
 }
 
 Matrix Matrices::operator[](int64_t index) const {
   Matrix matrix = first_;
-  for (size_t i = sizes_.size(); i-- > 0; index /= sizes_[i]) matrix.data += index % sizes_[i] * strides_[i];
+  matrix.data += offset_of(index);
   return matrix;
+}
+
+Matrix Matrices::widened_rows(int64_t index, Interval rows, Scratch& room) const {
+  if (!halves_) return (*this)[index].with_rows(rows);
+  const int64_t width = first_.columns;
+  if (room.size() < rows.size() * width) room = Scratch(rows.size() * width);
+  const at::Half* first = halves_ + offset_of(index) + rows.begin * first_.row_stride;
+  const int64_t together = first_.row_stride == width ? rows.size() : 1;
+  for (int64_t row = 0; row < rows.size(); row += together)
+    simd::rows().widen_halves(room.data() + row * width, first + row * first_.row_stride, together * width);
+  return {room.data(), rows.size(), width, width, 1};
 }
 
 void RightOperand::use(const Matrix& matrix, int64_t rows) {
@@ -40,10 +58,8 @@ void RightOperand::multiply(const Matrix& left, float* out, int64_t out_stride) 
     kernels::multiply(Rows::of(left.data, left.rows, left.row_stride), *panels_, {out, out_stride});
     return;
   }
-  for (int64_t row = 0; row < left.rows; ++row) {
-    simd::rows().dots(out + row * out_stride, left.data + row * left.row_stride, matrix_.rows, matrix_.data,
-                      matrix_.column_stride, matrix_.columns);
-  }
+  simd::rows().dots(out, out_stride, {left.data, left.rows, left.row_stride},
+                    {matrix_.data, matrix_.columns, matrix_.column_stride}, matrix_.rows);
 }
 
 Tensor batched_product(const Tensor& a, const Tensor& b) {

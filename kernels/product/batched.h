@@ -18,16 +18,23 @@ struct Matrix {
   Matrix with_columns(Interval part) const {
     return {data + part.begin * column_stride, rows, part.size(), row_stride, column_stride};
   }
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
   bool operator==(const Matrix&) const = default;
 };
 
-/// The last two axes of a float tensor, for each position of a batch shape that its other axes broadcast to.
+/// The last two axes of a tensor, for each position of a batch shape that its other axes broadcast to.
 class Matrices {
  public:
   Matrices(const Tensor& tensor, at::IntArrayRef batch_shape);
+  /// The tensor holds floats.
   Matrix operator[](int64_t index) const;
+  /// Some rows as floats. A tensor of float16 needs dense rows, which are widened into `room`.
+  Matrix widened_rows(int64_t index, Interval rows, Scratch& room) const;
 
  private:
+  int64_t offset_of(int64_t index) const;
+
+  const at::Half* halves_ = nullptr;
   Matrix first_;
   at::DimVector sizes_;
   at::DimVector strides_;

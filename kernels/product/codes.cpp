@@ -10,10 +10,10 @@ constexpr int64_t kMostRowsToDecodeFor = 2 * simd::CodeKernels::kMostRows;
 // In a longer block, the sum of int16 times 8-bit codes could overflow.
 constexpr int64_t kLongestRoundedBlock = 256;
 
-// The left operand as int16, with a scale for each block of a row.
+// The left operand as int16, and what each block of a row needs besides.
 struct RoundedRows {
-  Tensor integers;
-  Tensor scales;
+  Scratch integers;
+  Scratch blocks;
 };
 
 class CodeProduct {
@@ -60,17 +60,28 @@ class CodeProduct {
 
   // Nothing if some element is beyond what that form holds.
   std::optional<RoundedRows> round(int64_t rows) const {
-    const RoundedRows rounded{allocate({rows, b_.depth}, at::kShort), allocate({rows, blocks_})};
+    const RoundedRows rounded{Scratch(rows * b_.depth / 2),
+                              Scratch(rows * blocks_ * int64_t{sizeof(simd::RoundedBlock)} / simd::kWord)};
     std::atomic<bool> fits = true;
     parallel_ranges(rows, 2 * b_.depth, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        if (!kernels_.round_blocks(rounded.integers.data_ptr<int16_t>() + row * b_.depth,
-                                   rounded.scales.data_ptr<float>() + row * blocks_, a_ + row * a_stride_, blocks_,
-                                   b_.format.block_size))
+        if (!kernels_.round_blocks(rounded.integers.data<int16_t>() + row * b_.depth,
+                                   rounded.blocks.data<simd::RoundedBlock>() + row * blocks_, a_ + row * a_stride_,
+                                   blocks_, b_.format.block_size))
           fits = false;
       }
     });
     return fits ? std::optional(rounded) : std::nullopt;
+  }
+
+  // For a left operand of one row.
+  void decode_to_integers(const RoundedRows& a, const Block& block) const {
+    const auto* integers = a.integers.data<int16_t>();
+    const auto* blocks = a.blocks.data<simd::RoundedBlock>();
+    for (int64_t column = block.columns.begin; column < block.columns.end; column += lanes_)
+      kernels_.multiply_rounded(out(0, column), std::min(lanes_, b_.columns - column), integers, blocks,
+                                strip(column, {0, blocks_}));
+    finish(block.rows, block.columns);
   }
 
   // A processor multiplies twice as many int16 as floats in the same time.
@@ -88,10 +99,10 @@ class CodeProduct {
                                .columns = columns.size(),
                                .blocks = blocks.size(),
                                .block_size = size,
-                               .a = a.integers.const_data_ptr<int16_t>() + rows.begin * b_.depth + blocks.begin * size,
+                               .a = a.integers.data<int16_t>() + rows.begin * b_.depth + blocks.begin * size,
                                .a_stride = b_.depth,
-                               .a_scales = floats(a.scales) + rows.begin * blocks_ + blocks.begin,
-                               .a_scale_stride = blocks_,
+                               .a_blocks = a.blocks.data<simd::RoundedBlock>() + rows.begin * blocks_ + blocks.begin,
+                               .a_block_stride = blocks_,
                                .b = panel.data<int32_t>(),
                                .b_scales = scales,
                                .c = out(rows.begin, columns.begin),
@@ -154,15 +165,20 @@ void multiply_codes(const Rows& a, const Panels& b, const Destination& c) {
   const CodeProduct product(a, b, c);
   Grid grid{.rows = a.count, .columns = b.columns, .column_step = simd::products().panel_width, .cost = b.depth};
   const bool has_whole_zero_points = b.format.zero_points != simd::CodeFormat::ZeroPoints::kFloats;
-  if (has_whole_zero_points && a.count <= kMostRowsToDecodeFor) {
-    grid.column_step = simd::products().lanes;
-    for_each_block(grid, [&](const Block& block) { product.decode(block); });
-    return;
-  }
-  const bool rounds = has_whole_zero_points && b.allows_rounding && b.format.block_size <= kLongestRoundedBlock;
+  const bool decodes = has_whole_zero_points && a.count <= kMostRowsToDecodeFor;
+  // One row is decoded to floats as fast as memory delivers it only with vectors of the greatest width.
+  const bool gains_by_rounding = !decodes || (a.count == 1 && simd::products().lanes < simd::kMaxLanes);
+  const bool rounds =
+      has_whole_zero_points && b.allows_rounding && b.format.block_size <= kLongestRoundedBlock && gains_by_rounding;
   const std::optional<RoundedRows> rounded = rounds ? product.round(a.count) : std::nullopt;
-  for_each_block(
-      grid, [&](const Block& block) { rounded ? product.expand_to_integers(*rounded, block) : product.expand(block); });
+  if (decodes) grid.column_step = simd::products().lanes;
+  for_each_block(grid, [&](const Block& block) {
+    if (decodes) {
+      rounded ? product.decode_to_integers(*rounded, block) : product.decode(block);
+    } else {
+      rounded ? product.expand_to_integers(*rounded, block) : product.expand(block);
+    }
+  });
 }
 
 }  // namespace rushlight::kernels

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/product/byte_rows.h"
 #include "kernels/product/codes.h"
 
 namespace rushlight::kernels {
@@ -27,16 +28,16 @@ class Product {
   void run(Interval rows, Interval columns) const {
     const int64_t height = rows_at_once(rows.size());
     const int64_t width = kernels_.panel_width;
-    std::optional<Scratch> row_sums;
-    if (c_.scaling && c_.scaling->zero_points) row_sums.emplace(height);
     for (int64_t row = rows.begin; row < rows.end; row += height) {
       simd::PanelJob job = job_for(row, std::min(height, rows.end - row));
-      if (row_sums) {
-        kernels_.sum_rows(row_sums->data<int32_t>(), job);
-        job.row_sums = row_sums->data<int32_t>();
+      if (b_.storage == Storage::kBytes) {
+        run_bytes(job, row, columns);
+        continue;
       }
-      for (int64_t done = 0; done < columns.size(); done += width)
-        run_panel(job, row, c_.backwards ? round_up(columns.end, width) - width - done : columns.begin + done);
+      for (int64_t done = 0; done < columns.size(); done += width) {
+        aim(job, row, c_.backwards ? round_up(columns.end, width) - width - done : columns.begin + done);
+        b_.depth <= kBlockDepth ? kernels_.multiply(b_.storage, job) : run_in_blocks(job);
+      }
     }
   }
 
@@ -44,7 +45,14 @@ class Product {
   // Rows that meet one panel after the other should stay in the second-level cache. But each such block reads all the
   // weights again, which does not pay where those are much the larger operand.
   int64_t rows_at_once(int64_t rows) const {
-    if (rows <= kTileRows || b_.columns > 2 * rows) return rows;
+    if (rows <= kTileRows) return rows;
+    if (b_.storage == Storage::kBytes && kernels_.recodes_bytes) {
+      // Each block recodes all the panels again, which takes as long as multiplying a few rows.
+      constexpr int64_t kLeastRows = 48;
+      const int64_t most = std::max(level2_budget() / (b_.depth * kWord + b_.columns), kLeastRows);
+      return ceil_div(rows, std::max<int64_t>(rows / most, 1));
+    }
+    if (b_.columns > 2 * rows) return rows;
     const int64_t bytes = rows * (b_.depth + kernels_.panel_width) * kWord;
     if (bytes <= level2_budget()) return rows;
     // Small weights stay in cache, so the rows can go in short blocks, whose output is then written in order.
@@ -64,7 +72,8 @@ class Product {
             .output = c_.type};
   }
 
-  void run_panel(simd::PanelJob& job, int64_t row, int64_t column) const {
+  // Points the job at a panel, and at its part of the output.
+  void aim(simd::PanelJob& job, int64_t row, int64_t column) const {
     const int64_t element = row * c_.stride + column;
     job.columns = std::min(kernels_.panel_width, b_.columns - column);
     job.b = b_.row_stride == 0 ? b_.panel_at(column) : b_.data + column * kWord;
@@ -74,15 +83,13 @@ class Product {
     job.c = static_cast<char*>(c_.data) + element * simd::bytes_of(c_.type);
     job.epilogue = c_.epilogue.at(element, column);
     job.prefetch_bytes = b_.is_cold ? b_.depth * job.b_stride : 0;
-    if (b_.storage == Storage::kBytes) {
-      const simd::IntegerScaling scaling = c_.scaling->at(column);
-      job.scaling = &scaling;
-      kernels_.multiply(b_.storage, job);
-      job.scaling = nullptr;
-    } else if (b_.depth <= kBlockDepth) {
-      kernels_.multiply(b_.storage, job);
-    } else {
-      run_in_blocks(job);
+  }
+
+  void run_bytes(simd::PanelJob job, int64_t row, Interval columns) const {
+    const ByteRows rows(job, b_.depth, *c_.scaling);
+    for (int64_t column = columns.begin; column < columns.end; column += kernels_.panel_width) {
+      aim(job, row, column);
+      rows.multiply(job, column);
     }
   }
 

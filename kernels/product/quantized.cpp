@@ -6,9 +6,6 @@
 namespace rushlight::kernels {
 namespace {
 
-// Unsigned weights and their zero points both move down by this.
-constexpr int64_t kHalfOfAByte = 128;
-
 // Padded, so that the last vector can be read whole.
 template <class T>
 std::vector<T> by_column(const Tensor& values, int64_t columns) {
@@ -57,12 +54,14 @@ std::optional<std::pair<float, float>> range_with_zero(const Tensor& x) {
 }
 
 Tensor quantize_to_bytes(const Tensor& x, float scale, uint8_t zero_point) {
-  Tensor y = allocate(x.sizes(), at::kByte);
+  Tensor y = allocate_like(x, at::kByte);
   parallel_ranges(x.numel(), 1, [&](int64_t begin, int64_t end) {
     simd::rows().quantize(y.data_ptr<uint8_t>() + begin, floats(x) + begin, end - begin, scale, zero_point);
   });
   return y;
 }
+
+Floats column_scales(const Tensor& scale, int64_t columns) { return by_column<float>(scale, columns); }
 
 QuantizedWeights::QuantizedWeights(const Tensor& matrix, const Tensor& scale, const Tensor& zero_point)
     : QuantizedWeights(is_unsigned(matrix) ? matrix.bitwise_xor(kHalfOfAByte).view(at::kChar) : matrix, scale,
@@ -72,12 +71,12 @@ QuantizedWeights::QuantizedWeights(const Tensor& signed_matrix, const Tensor& sc
                                    int64_t shift)
     : weights_(signed_matrix),
       column_sums_(sum_columns(signed_matrix)),
-      scales_(by_column<float>(scale, weights_.columns())) {
+      scales_(column_scales(scale, weights_.columns())) {
   const Tensor zero_points = zero_point.to(at::kInt) - shift;
   if (!zero_points.any().item<bool>()) return;
   zero_points_ = by_column<int32_t>(zero_points, weights_.columns());
   for (size_t i = 0; i < column_sums_.size(); ++i)
-    column_sums_[i] = static_cast<int32_t>(column_sums_[i] - zero_points_[i] * weights_.depth());
+    column_sums_[i] = static_cast<int32_t>(column_sums_[i] - zero_points_[i] * round_up(weights_.depth(), simd::kWord));
 }
 
 }  // namespace rushlight::kernels

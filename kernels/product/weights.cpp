@@ -80,7 +80,8 @@ const Panels& Weights::panels() const {
 }
 
 void Weights::multiply(const Tensor& x, const Destination& y) const {
-  const Tensor rows = dense(padded_depth_ == depth_ ? x : at::constant_pad_nd(x, {0, padded_depth_ - depth_}));
+  const int32_t zero = y.scaling ? y.scaling->input_zero_point : 0;
+  const Tensor rows = dense(padded_depth_ == depth_ ? x : at::constant_pad_nd(x, {0, padded_depth_ - depth_}, zero));
   kernels::multiply({rows.const_data_ptr(), x.numel() / depth_, padded_depth_ * rows.element_size()}, panels(), y);
 }
 

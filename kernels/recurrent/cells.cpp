@@ -13,8 +13,9 @@ struct RecurrentCells::Walk {
   float* gates;
 };
 
-RecurrentCells::RecurrentCells(const RecurrentLayer& layer)
-    : is_lstm_(layer.is_lstm),
+RecurrentCells::RecurrentCells(const RecurrentLayer& layer, Round round)
+    : round_(layer.rounds_operands ? round : nullptr),
+      is_lstm_(layer.is_lstm),
       linear_before_reset_(layer.linear_before_reset),
       size_(layer.recurrence.size(2)),
       width_(layer.recurrence.size(1)) {
@@ -30,13 +31,17 @@ RecurrentCells::RecurrentCells(const RecurrentLayer& layer)
   }
 }
 
-Tensor RecurrentCells::operator()(const Tensor& x, const Tensors& states, c10::function_ref<void()> before_step) const {
+Tensor RecurrentCells::operator()(const Tensor& given, const Tensors& states,
+                                  c10::function_ref<void()> before_step) const {
+  const Tensor x = round_ ? allocate(given.sizes()) : given;
+  if (round_) round_(x.data_ptr<float>(), floats(given), x.numel());
   const int64_t steps = x.size(0);
   const int64_t batch = x.size(1);
   const int64_t count = std::ssize(directions_);
   // In memory the directions lie side by side, which is how the next layer wants them.
   const Tensor y = allocate({steps, batch, count, size_});
-  const int64_t parts = std::clamp<int64_t>(thread_count() / count, 1, batch);
+  const int64_t parts =
+      round_ ? 1 : std::clamp<int64_t>(thread_count() / count, 1, batch);  // Rounding spans the batch.
   // Threads that share a step wait for each other after it, so that pays only if it employs several times as many.
   const bool shares_steps = useful_threads(batch * width_ * size_) > 2 * count * parts;
   const auto run_tasks = [&](int64_t begin, int64_t end) {
@@ -71,6 +76,7 @@ void RecurrentCells::run(int64_t index, int64_t first, int64_t rows, const Tenso
     before_step();
     const int64_t time = direction.reversed ? steps - 1 - i : i;
     const float* inputs = projected + time * rows * width_;
+    if (round_) round_(walk.hidden, walk.hidden, rows * size_);  // An LSTM needs it for nothing else.
     multiply(Rows::of(walk.hidden, rows, size_), direction.recurrence.panels(),
              {.data = walk.gates,
               .stride = width_,

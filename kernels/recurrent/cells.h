@@ -13,11 +13,15 @@ struct RecurrentLayer {
   Tensor input_weights;
   Tensor recurrence;
   Tensor biases;
+  bool rounds_operands = false;  ///< Of an LSTM's products: all of x at once, and each hidden state.
 };
 
 class RecurrentCells {
  public:
-  explicit RecurrentCells(const RecurrentLayer& layer);
+  using Round = void (*)(float* out, const float* in, int64_t count);
+
+  /// `round` serves a layer that rounds its operands.
+  RecurrentCells(const RecurrentLayer& layer, Round round);
 
   int64_t input_size() const { return directions_[0].input.depth(); }
   std::array<int64_t, 3> state_shape(int64_t batch) const { return {std::ssize(directions_), batch, size_}; }
@@ -43,6 +47,7 @@ class RecurrentCells {
   void finish_lstm_step(const Walk& walk) const;
   void finish_gru_step(const Walk& walk, const float* inputs) const;
 
+  Round round_;  // Null if the layer does not round.
   bool is_lstm_;
   bool linear_before_reset_;
   int64_t size_;

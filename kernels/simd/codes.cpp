@@ -15,7 +15,6 @@ namespace rushlight::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-constexpr hn::Repartition<int16_t, Lanes> kShorts;
 
 // Reads a strip from its start.
 class Reader {
@@ -54,50 +53,58 @@ class Reader {
 };
 
 // A code is made a float where it lies in the word: it becomes part of the mantissa of the power of two in which its
-// lowest bit counts 1. Subtracting that power and the zero point is exact.
-template <int kBits, int kM>
+// lowest bit counts 1. With ones in the upper half of the word, one mask selects both the code and that exponent.
+// Subtracting the power and the zero point is exact.
+template <int kBits, int kM, bool kHasZeroPoints>
 HWY_FLATTEN void multiply_rows(float* c, int64_t c_stride, int64_t columns, const float* a, int64_t a_stride,
                                const Strip& strip) {
   constexpr int kPlaces = 16 / kBits;       // In each half of a word.
   constexpr int kChains = kM == 1 ? 4 : 2;  // Sums for each row, so that one addition need not wait for another.
   const auto power = [](int place) HWY_ATTR { return splat(static_cast<float>(1 << (23 - kBits * place))); };
+  const Integers upper_half = hn::Set(kIntegers, ~UINT16_MAX);
   Reader reader(strip);
   Vector totals[kM];
   unrolled<kM>([&](int m) HWY_ATTR { totals[m] = splat(0); });
-  for (int64_t block = 0, words = strip.format.words(); block < strip.blocks; ++block) {
+  for (int64_t block = 0, block_size = strip.format.block_size; block < strip.blocks; ++block) {
     const Vector scales = reader.scales();
-    const Vector zero_points = reader.zero_points();
+    const Vector zero_points = kHasZeroPoints ? reader.zero_points() : splat(1 << (kBits - 1));
     Vector offsets[kPlaces];
     unrolled<kPlaces>([&](int place) HWY_ATTR { offsets[place] = hn::Add(power(place), zero_points); });
     Vector sums[kM][kChains];
     unrolled<kM * kChains>([&](int i) HWY_ATTR { sums[i / kChains][i % kChains] = splat(0); });
-    for (int64_t word = 0; word < words; ++word, a += 2 * kPlaces) {
-      const Integers even = reader.words();
-      const Integers halves[2] = {even, hn::ShiftRight<16>(even)};
+    const float* end = a + block_size;
+    do {
+      const Integers word = reader.words();
+      const Integers halves[2] = {hn::Or(word, upper_half), hn::Or(hn::ShiftRight<16>(word), upper_half)};
       unrolled<2 * kPlaces>([&](int k) HWY_ATTR {
-        const Integers mask = hn::Set(kIntegers, ((1 << kBits) - 1) << (kBits * (k / 2)));
-        const Integers placed = hn::OrAnd(hn::BitCast(kIntegers, power(k / 2)), halves[k % 2], mask);
+        const Integers code = hn::Set(kIntegers, ((1 << kBits) - 1) << (kBits * (k / 2)));
+        const Integers placed = hn::And(halves[k % 2], hn::Or(hn::BitCast(kIntegers, power(k / 2)), code));
         const Vector weights = hn::Sub(hn::BitCast(kFloats, placed), offsets[k / 2]);
         unrolled<kM>([&](int m) HWY_ATTR {
           sums[m][k % kChains] = hn::MulAdd(splat(a[m * a_stride + k]), weights, sums[m][k % kChains]);
         });
       });
-    }
+      a += 2 * kPlaces;
+    } while (a != end);
     unrolled<kM>([&](int m) HWY_ATTR {
       unrolled<kChains - 1>([&](int i) HWY_ATTR { sums[m][0] = hn::Add(sums[m][0], sums[m][i + 1]); });
       totals[m] = hn::MulAdd(sums[m][0], scales, totals[m]);
     });
   }
-  unrolled<kM>([&](int m) HWY_ATTR { Part{static_cast<size_t>(columns)}.store(totals[m], c + m * c_stride); });
+  unrolled<kM>([&](int m) HWY_ATTR {
+    for_vectors(columns, [&](int64_t /*first*/, auto at) HWY_ATTR { at.store(totals[m], c + m * c_stride); });
+  });
 }
 
 void multiply(float* c, int64_t c_stride, int64_t columns, const float* a, int64_t a_stride, int64_t rows,
               const Strip& strip) {
   constexpr int kRows = CodeKernels::kMostRows;
   static constexpr auto kKernels = []<int... kI>(std::integer_sequence<int, kI...>) {
-    return std::array{&multiply_rows<(2 << (kI / kRows)), kI % kRows + 1>...};
-  }(std::make_integer_sequence<int, 3 * kRows>{});
-  kKernels[static_cast<size_t>(strip.format.bits / 4 * kRows + rows - 1)](c, c_stride, columns, a, a_stride, strip);
+    return std::array{&multiply_rows<(2 << (kI / 2 / kRows)), kI / 2 % kRows + 1, kI % 2 == 1>...};
+  }(std::make_integer_sequence<int, 3 * kRows * 2>{});
+  const bool has_zero_points = strip.format.zero_points != CodeFormat::ZeroPoints::kMiddle;
+  kKernels[static_cast<size_t>((strip.format.bits / 4 * kRows + rows - 1) * 2 + (has_zero_points ? 1 : 0))](
+      c, c_stride, columns, a, a_stride, strip);
 }
 
 // Calls `body(pairs)` for each two depths of a block, with one code in each half of a lane.
@@ -140,7 +147,8 @@ HWY_FLATTEN void expand_pairs(int32_t* out, float* scales, const Strip& strip) {
   }
 }
 
-HWY_FLATTEN bool round_blocks(int16_t* out, float* scales, const float* row, int64_t blocks, int64_t block_size) {
+HWY_FLATTEN bool round_blocks(int16_t* out, RoundedBlock* rounded, const float* row, int64_t blocks,
+                              int64_t block_size) {
   // Below this, the reciprocal of a block's scale could overflow.
   constexpr float kLeastMagnitude = 1e-30F;
   constexpr hn::Rebind<int16_t, Lanes> kRounded;
@@ -153,21 +161,16 @@ HWY_FLATTEN bool round_blocks(int16_t* out, float* scales, const float* row, int
     }
     const float largest = hn::ReduceMax(kFloats, magnitudes);
     if (largest > 0 && largest < kLeastMagnitude) return false;
-    scales[block] = largest / INT16_MAX;
     const Vector factor = splat(largest == 0 ? 0 : INT16_MAX / largest);
-    for (int64_t i = 0; i < block_size; i += kLanes)
-      hn::StoreU(hn::DemoteTo(kRounded, hn::NearestInt(hn::Mul(Whole::load(row + i), factor))), kRounded, out + i);
+    Integers sums = hn::Zero(kIntegers);
+    for (int64_t i = 0; i < block_size; i += kLanes) {
+      const Integers levels = hn::NearestInt(hn::Mul(Whole::load(row + i), factor));
+      hn::StoreU(hn::DemoteTo(kRounded, levels), kRounded, out + i);
+      sums = hn::Add(sums, levels);
+    }
+    rounded[block] = {largest / INT16_MAX, hn::ReduceSum(kIntegers, sums)};
   }
   return hn::AllFalse(kFloats, hn::IsNaN(zero_if_finite));
-}
-
-HWY_INLINE Integers add_pair_products(Integers a, Integers b, Integers sum) {
-#if HWY_ARCH_X86  // There this is one instruction, which leaves the second sum alone.
-  Integers unused = hn::Zero(kIntegers);
-  return hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b), sum, unused);
-#else
-  return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b)));
-#endif
 }
 
 // The integer sums of a block fill the registers, so the real ones stay in memory.
@@ -192,7 +195,7 @@ HWY_FLATTEN void multiply_pair_tile(const PairJob& job, int64_t first_row) {
       b += kPanelWidth;
     } while (a != end);
     unrolled<kM>([&](int m) HWY_ATTR {
-      const Vector row_scale = splat(job.a_scales[(first_row + m) * job.a_scale_stride + block]);
+      const Vector row_scale = splat(job.a_blocks[(first_row + m) * job.a_block_stride + block].scale);
       unrolled<kPanelVectors>([&](int n) HWY_ATTR {
         float* total = totals[m] + n * kLanes;
         const Vector scale = hn::Mul(row_scale, Whole::load(job.b_scales + block * kPanelWidth + n * kLanes));
@@ -209,7 +212,7 @@ HWY_FLATTEN void multiply_pair_tile(const PairJob& job, int64_t first_row) {
 }
 
 void multiply_pairs(const PairJob& job) {
-  constexpr int kRows = ProductKernels::kTileRows;
+  constexpr int kRows = kRowsOfPairs;
   static constexpr auto kTiles = []<int... kI>(std::integer_sequence<int, kI...>) {
     return std::array{&multiply_pair_tile<kI + 1>...};
   }(std::make_integer_sequence<int, kRows>{});
@@ -220,9 +223,43 @@ void multiply_pairs(const PairJob& job) {
   }
 }
 
+// Integers are exact, so the zero point can be taken away afterwards, for a whole block at once.
+template <int kBits>
+HWY_FLATTEN void multiply_rounded_row(float* c, int64_t columns, const int16_t* a, const RoundedBlock* rounded,
+                                      const Strip& strip) {
+  constexpr int kPairs = 16 / kBits;  // In a word.
+  const Integers mask = hn::Set(kIntegers, ((1 << kBits) - 1) * 0x10001);
+  const bool has_zero_points = strip.format.zero_points != CodeFormat::ZeroPoints::kMiddle;
+  Reader reader(strip);
+  Vector total = splat(0);
+  for (int64_t block = 0, block_size = strip.format.block_size; block < strip.blocks; ++block) {
+    const Vector scales = hn::Mul(reader.scales(), splat(rounded[block].scale));
+    const Integers sum = hn::Set(kIntegers, rounded[block].sum);
+    const Integers excess = has_zero_points ? hn::Mul(hn::ConvertInRangeTo(kIntegers, reader.zero_points()), sum)
+                                            : hn::ShiftLeft<kBits - 1>(sum);
+    Integers sums[2] = {hn::Neg(excess), hn::Zero(kIntegers)};
+    const int16_t* end = a + block_size;
+    do {
+      const Integers word = reader.words();
+      unrolled<kPairs>([&](int k) HWY_ATTR {
+        sums[k % 2] = add_pair_products(broadcast_word(a + 2 * k), hn::And(hn::ShiftRightSame(word, k * kBits), mask),
+                                        sums[k % 2]);
+      });
+      a += 2 * kPairs;
+    } while (a != end);
+    total = hn::MulAdd(hn::ConvertTo(kFloats, hn::Add(sums[0], sums[1])), scales, total);
+  }
+  for_vectors(columns, [&](int64_t /*first*/, auto at) HWY_ATTR { at.store(total, c); });
+}
+
+void multiply_rounded(float* c, int64_t columns, const int16_t* a, const RoundedBlock* rounded, const Strip& strip) {
+  static constexpr std::array kByBits{multiply_rounded_row<2>, multiply_rounded_row<4>, multiply_rounded_row<8>};
+  kByBits[static_cast<size_t>(strip.format.bits / 4)](c, columns, a, rounded, strip);
+}
+
 }  // namespace
 
-CodeKernels code_kernels() { return {multiply, expand, expand_pairs, round_blocks, multiply_pairs}; }
+CodeKernels code_kernels() { return {multiply, expand, expand_pairs, round_blocks, multiply_pairs, multiply_rounded}; }
 
 }  // namespace rushlight::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

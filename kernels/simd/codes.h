@@ -32,6 +32,12 @@ struct Strip {
   int64_t blocks;
 };
 
+/// A block of a row that is rounded to int16.
+struct RoundedBlock {
+  float scale;
+  int32_t sum;
+};
+
 /// Rows of A that are rounded to int16, times an expanded panel, over some blocks.
 struct PairJob {
   int64_t rows;
@@ -40,8 +46,8 @@ struct PairJob {
   int64_t block_size;
   const int16_t* a;
   int64_t a_stride;
-  const float* a_scales;  ///< One for each block of a row.
-  int64_t a_scale_stride;
+  const RoundedBlock* a_blocks;
+  int64_t a_block_stride;
   const int32_t* b;  ///< A panel of full width, like its scales.
   const float* b_scales;
   float* c;
@@ -62,8 +68,11 @@ struct CodeKernels {
   /// Likewise a vector of pairs of int16, code - zero point, for each two depths, and one of scales for each block.
   void (*expand_pairs)(int32_t* out, float* scales, const Strip& strip);
   /// Rounds each block of a row to int16 times a scale of its own. Returns false if that cannot hold the row.
-  bool (*round_blocks)(int16_t* out, float* scales, const float* row, int64_t blocks, int64_t block_size);
+  bool (*round_blocks)(int16_t* out, RoundedBlock* rounded, const float* row, int64_t blocks, int64_t block_size);
   void (*multiply_pairs)(const PairJob& job);
+  /// As `multiply`, for one such row.
+  void (*multiply_rounded)(float* c, int64_t columns, const int16_t* a, const RoundedBlock* rounded,
+                           const Strip& strip);
 };
 const CodeKernels& codes();
 

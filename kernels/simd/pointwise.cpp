@@ -57,6 +57,7 @@ std::vector<PointwiseFunction> pointwise_table() {
       row("Clip", kActivation, [](V x, V low, V high) HWY_ATTR { return minimum(maximum(x, low), high); }),
       row("Copy", kChoice, [](V x) HWY_ATTR { return x; }),
       row("Cos", kArithmetic, [](V x) HWY_ATTR { return circular<true>(x); }),
+      row("Dequantize", kQuantizing, [](V x, V scale, V zero) HWY_ATTR { return hn::Mul(hn::Sub(x, zero), scale); }),
       row("Div", kArithmetic, [](V a, V b) HWY_ATTR { return hn::Div(a, b); }),
       row("Elu", kActivation,
           [](V x, V alpha)
@@ -85,6 +86,7 @@ std::vector<PointwiseFunction> pointwise_table() {
       row("Not", kLogic, [](V x) HWY_ATTR { return truth(hn::Eq(x, splat(0))); }),
       row("Or", kLogic, [](V a, V b) HWY_ATTR { return hn::Or(a, b); }),
       row("PRelu", kActivation, [](V x, V slope) HWY_ATTR { return leak(x, slope); }),
+      row("Quantize", kQuantizing, [](V x, V scale, V zero) HWY_ATTR { return quantized(x, scale, zero); }),
       row("Reciprocal", kArithmetic, [](V x) HWY_ATTR { return hn::Div(splat(1), x); }),
       row("Relu", kActivation, [](V x) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); }),
       row("Round", kArithmetic, [](V x) HWY_ATTR { return hn::Round(x); }),

@@ -1,6 +1,7 @@
 // The matrix product's innermost loops: a tile of sums stays in registers from the bias to the activation.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "kernels/simd/targets.h"
@@ -15,7 +16,21 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int kRows = ProductKernels::kTileRows;
+constexpr int rows_of(Storage storage) {
+  return storage == Storage::kPairs || storage == Storage::kSmallBytes ? kRowsOfPairs : ProductKernels::kTileRows;
+}
+
+// Rows of bytes may start at any address.
+template <class Access>
+HWY_INLINE Integers load_words(const uint8_t* from, Access access) {
+  constexpr hn::Repartition<uint8_t, Lanes> kBytes;
+  return hn::BitCast(kIntegers, std::is_same_v<Access, Whole> ? hn::LoadU(kBytes, from)
+                                                              : hn::LoadN(kBytes, from, access.count * kWord));
+}
+
+// Bytes 0 and 2 of each word, and bytes 1 and 3, as int16.
+HWY_INLINE Integers even_bytes(Integers words) { return hn::And(words, hn::Set(kIntegers, 0x00FF00FF)); }
+HWY_INLINE Integers odd_bytes(Integers words) { return even_bytes(hn::ShiftRight<8>(words)); }
 
 // How a tile reads each storage.
 template <Storage kStorage>
@@ -39,6 +54,20 @@ struct Words<Storage::kBytes> {
   static HWY_INLINE Sum multiply_add(Sum a, Sum b, Sum sum) { return add_byte_products(a, b, sum); }
 };
 
+template <>
+struct Words<Storage::kPairs> : Words<Storage::kBytes> {
+  static HWY_INLINE Sum multiply_add(Sum a, Sum b, Sum sum) { return add_pair_products(a, b, sum); }
+};
+
+template <>
+struct Words<Storage::kSmallBytes> : Words<Storage::kBytes> {
+  static HWY_INLINE Sum multiply_add(Sum a, Sum b, Sum sum) {
+    const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(hn::Repartition<uint8_t, Lanes>{}, b),
+                                                  hn::BitCast(hn::Repartition<int8_t, Lanes>{}, a));
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntegers, pairs, hn::Set(kShorts, 1)));
+  }
+};
+
 HWY_INLINE const char* row_of(const PanelJob& job, int64_t row) {
   return job.a + (job.a_offsets ? job.a_offsets[row] : row * job.a_stride);
 }
@@ -53,13 +82,14 @@ template <Storage kStorage, int kM, int kN>
 class Tile {
   using Operands = Words<kStorage>;
   using Sum = Operands::Sum;
+  static constexpr bool kHasIntegers = std::is_same_v<Sum, Integers>;
 
  public:
   static HWY_NOINLINE HWY_FLATTEN void run(const PanelJob& job, int64_t first_row, Prefetch prefetch) {
     Tile tile(job, first_row);
     tile.start();
     prefetch.step == 0 ? tile.template accumulate<false>(prefetch) : tile.template accumulate<true>(prefetch);
-    if constexpr (kStorage == Storage::kBytes) {
+    if constexpr (kHasIntegers) {
       tile.finish_integers();
     } else {
       tile.finish(tile.sums_);
@@ -85,14 +115,15 @@ class Tile {
   HWY_INLINE void start() {
     unrolled<kN>([&](int n) HWY_ATTR {
       Sum first = hn::Zero(hn::DFromV<Sum>{});
-      if constexpr (kStorage == Storage::kBytes) {
+      if constexpr (kHasIntegers) {
         const IntegerScaling& by = *job_.scaling;
-        first = hn::Mul(hn::LoadU(kIntegers, by.column_sums + n * kLanes), hn::Set(kIntegers, -by.input.zero_point));
+        first = hn::Mul(hn::LoadU(kIntegers, by.column_sums + n * kLanes), hn::Set(kIntegers, -by.input_zero_point));
       }
       unrolled<kM>([&](int m) HWY_ATTR { sums_[m][n] = first; });
     });
-    if constexpr (kStorage == Storage::kBytes) {
-      if (!job_.row_sums) return;
+    if constexpr (kStorage == Storage::kSmallBytes) add_outliers();
+    if constexpr (kHasIntegers) {
+      if (!job_.scaling->zero_points) return;
       unrolled<kN>([&](int n) HWY_ATTR {
         const Sum zero_points = hn::LoadU(kIntegers, job_.scaling->zero_points + n * kLanes);
         unrolled<kM>([&](int m) HWY_ATTR {
@@ -100,6 +131,26 @@ class Tile {
         });
       });
     }
+  }
+
+  // It also takes away what the 128 in each weight is going to add.
+  HWY_INLINE void add_outliers() {
+    const SmallRows& rows = *job_.small_rows;
+    unrolled<kM>([&](int m) HWY_ATTR {
+      const Sum excess = hn::ShiftLeft<7>(hn::Set(kIntegers, rows.sums[first_row_ + m]));
+      unrolled<kN>([&](int n) HWY_ATTR { sums_[m][n] = hn::Sub(sums_[m][n], excess); });
+    });
+    if (rows.starts[first_row_] == rows.starts[first_row_ + kM]) return;
+    unrolled<kM>([&](int m) HWY_ATTR {
+      for (int32_t i = rows.starts[first_row_ + m]; i < rows.starts[first_row_ + m + 1]; ++i) {
+        const SmallRows::Outlier& word = rows.outliers[i];
+        unrolled<kN>([&](int n) HWY_ATTR {
+          const Sum weights = Operands::load(job_.b + word.depth * job_.b_stride + n * kLanes * kWord);
+          sums_[m][n] = add_pair_products(hn::Set(kIntegers, word.even), even_bytes(weights), sums_[m][n]);
+          sums_[m][n] = add_pair_products(hn::Set(kIntegers, word.odd), odd_bytes(weights), sums_[m][n]);
+        });
+      }
+    });
   }
 
   template <bool kPrefetches>
@@ -136,8 +187,7 @@ class Tile {
                    HWY_ATTR { at.store(hn::BitCast(kFloats, sums_[m][n]), c + m * stride + n * kLanes); });
       return;
     }
-    // Floats have an output scale of 1.
-    const Vector factor = splat(by.input.scale / by.output.scale);
+    const Vector factor = splat(by.factor);
     Vector scales[kN];
     unrolled<kN>([&](int n) HWY_ATTR { scales[n] = hn::Mul(Whole::load(by.scales + n * kLanes), factor); });
     if (job_.output == Output::kFloats) {
@@ -151,9 +201,9 @@ class Tile {
     Vector biases[kN];
     unrolled<kN>([&](int n) HWY_ATTR {
       const Part at = n + 1 < kN ? Part{kLanes} : last_;
-      biases[n] = epilogue.bias ? hn::Mul(at.load(epilogue.bias + n * kLanes), splat(1 / by.output.scale)) : splat(0);
+      biases[n] = epilogue.bias ? at.load(epilogue.bias + n * kLanes) : splat(0);
     });
-    const ByteRounder rounder(by.output, epilogue.low, epilogue.high);
+    const ByteRounder rounder(by.levels);
     uint8_t* c = static_cast<uint8_t*>(job_.c) + first_row_ * stride;
     for_each([&](int m, int n, auto at) HWY_ATTR {
       rounder.store(hn::MulAdd(hn::ConvertTo(kFloats, sums_[m][n]), scales[n], biases[n]), c + m * stride + n * kLanes,
@@ -197,6 +247,7 @@ class Tile {
 
 template <Storage kStorage>
 void multiply(const PanelJob& job) {
+  constexpr int kRows = rows_of(kStorage);
   static constexpr auto kTiles = []<int... kI>(std::integer_sequence<int, kI...>) {
     return std::array{&Tile<kStorage, kI % kRows + 1, kI / kRows + 1>::run...};
   }(std::make_integer_sequence<int, kRows * kPanelVectors>{});
@@ -224,12 +275,95 @@ HWY_FLATTEN void sum_rows(int32_t* sums, const PanelJob& job) {
   for (int64_t row = 0; row < job.rows; ++row) {
     Integers sum = hn::Zero(kIntegers);
     for (const int64_t segment : job.segments) {
-      const auto* words = reinterpret_cast<const float*>(row_of(job, row) + segment);
+      const auto* words = reinterpret_cast<const uint8_t*>(row_of(job, row) + segment);
       for_vectors(job.depth, [&](int64_t i, auto at) HWY_ATTR {
-        sum = hn::Add(sum, add_byte_products(hn::BitCast(kIntegers, at.load(words + i)), ones, hn::Zero(kIntegers)));
+        sum = hn::Add(sum, add_byte_products(load_words(words + i * kWord, at), ones, hn::Zero(kIntegers)));
       });
     }
     sums[row] = hn::ReduceSum(kIntegers, sum);
+  }
+}
+
+// Notes the words of a vector that do not fit, as far as there is room, and gives the new number of outliers.
+HWY_INLINE int32_t list_outliers(const SmallRows& rows, int32_t count, uint64_t lanes, const uint8_t* bytes,
+                                 int64_t depth, int32_t centre) {
+  const auto pair = [&](const uint8_t* first) {
+    return ((first[0] - centre) & UINT16_MAX) | (first[2] - centre) << 16;
+  };
+  for (; lanes != 0 && count < rows.most_outliers; lanes &= lanes - 1) {
+    const int lane = std::countr_zero(lanes);
+    rows.outliers[count++] = {static_cast<int32_t>(depth + lane), pair(bytes + lane * kWord),
+                              pair(bytes + lane * kWord + 1)};
+  }
+  return count;
+}
+
+HWY_FLATTEN bool centre_rows(const SmallRows& rows, int32_t centre, const PanelJob& given) {
+  const PanelJob job = given;  // No store can alias a copy.
+  constexpr hn::Repartition<uint8_t, Lanes> kBytes;
+  constexpr hn::Repartition<uint16_t, Lanes> kPairs;
+  const auto centres = hn::Set(kBytes, static_cast<uint8_t>(centre));
+  const auto highest = hn::Set(kBytes, static_cast<uint8_t>(std::min(centre + INT8_MAX, UINT8_MAX)));
+  const auto lowest = hn::Set(kBytes, static_cast<uint8_t>(std::max(centre + INT8_MIN, 0)));
+  const int64_t padded_bytes = (job.depth + kLanes - 1) / kLanes * kLanes * kWord * std::ssize(job.segments);
+  int32_t* out = rows.words;
+  int32_t count = rows.starts[0] = 0;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    auto sums = hn::Zero(hn::Repartition<uint64_t, Lanes>{});
+    for (int64_t depth = 0; const int64_t segment : job.segments) {
+      const auto* words = reinterpret_cast<const uint8_t*>(row_of(job, row) + segment);
+      for_vectors(job.depth, [&](int64_t i, auto at) HWY_ATTR {
+        const auto bytes = hn::BitCast(
+            kBytes, at.or_else(hn::BitCast(kFloats, load_words(words + i * kWord, at)), hn::BitCast(kFloats, centres)));
+        sums = hn::Add(sums, hn::SumsOf8(bytes));
+        const auto small = hn::BitCast(hn::Repartition<int8_t, Lanes>{}, hn::Sub(bytes, centres));
+        const auto pairs = hn::BitCast(kPairs, hn::Abs(hn::SatWidenMulPairwiseAdd(kShorts, hn::Set(kBytes, 1), small)));
+        const auto excess = hn::Or3(hn::SaturatedSub(bytes, highest), hn::SaturatedSub(lowest, bytes),
+                                    hn::BitCast(kBytes, hn::SaturatedSub(pairs, hn::Set(kPairs, -INT8_MIN))));
+        const auto fits = hn::Eq(hn::BitCast(kIntegers, excess), hn::Zero(kIntegers));
+        hn::StoreU(hn::IfThenElseZero(fits, hn::BitCast(kIntegers, small)), kIntegers, out + i);
+        if (hn::AllTrue(kIntegers, fits)) [[likely]]
+          return;
+        count = list_outliers(rows, count, hn::BitsFromMask(kIntegers, hn::Not(fits)), words + i * kWord, depth + i,
+                              centre);
+      });
+      out += job.depth;
+      depth += job.depth;
+    }
+    if (count == rows.most_outliers) return false;
+    rows.sums[row] = static_cast<int32_t>(static_cast<int64_t>(hn::ReduceSum(hn::DFromV<decltype(sums)>{}, sums)) -
+                                          centre * padded_bytes);
+    rows.starts[row + 1] = count;
+  }
+  return true;
+}
+
+HWY_FLATTEN void flip_panel(int32_t* out, const char* panel, int64_t words) {
+  const Integers signs = hn::BitCast(kIntegers, hn::Set(hn::Repartition<int8_t, Lanes>{}, INT8_MIN));
+  for (int64_t i = 0; i < words; i += kLanes)
+    hn::StoreU(hn::Xor(Words<Storage::kBytes>::load(panel + i * kWord), signs), kIntegers, out + i);
+}
+
+HWY_FLATTEN void widen_rows(int32_t* out, int64_t distance, const PanelJob& given) {
+  const PanelJob job = given;  // No store can alias a copy.
+  for (int64_t row = 0; row < job.rows; ++row) {
+    for (const int64_t segment : job.segments) {
+      const auto* words = reinterpret_cast<const uint8_t*>(row_of(job, row) + segment);
+      for_vectors(job.depth, [&](int64_t i, auto at) HWY_ATTR {
+        const Integers bytes = load_words(words + i * kWord, at);
+        hn::StoreU(even_bytes(bytes), kIntegers, out + i);
+        hn::StoreU(odd_bytes(bytes), kIntegers, out + distance + i);
+      });
+      out += job.depth;
+    }
+  }
+}
+
+HWY_FLATTEN void widen_panel(int32_t* out, const char* panel, int64_t words) {
+  for (int64_t i = 0; i < words; i += kLanes) {
+    const auto pairs = hn::BitCast(kShorts, Words<Storage::kBytes>::load(panel + i * kWord));
+    hn::StoreU(hn::BitCast(kIntegers, hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs))), kIntegers, out + i);
+    hn::StoreU(hn::BitCast(kIntegers, hn::ShiftRight<8>(pairs)), kIntegers, out + words + i);
   }
 }
 
@@ -239,8 +373,13 @@ ProductKernels product_kernels() {
   return {kLanes,
           kPanelVectors * kLanes,
           {multiply<Storage::kFloats>, multiply<Storage::kHalves>, multiply<Storage::kBFloat16s>,
-           multiply<Storage::kBytes>},
-          sum_rows};
+           multiply<Storage::kBytes>, multiply<Storage::kSmallBytes>, multiply<Storage::kPairs>},
+          sum_rows,
+          HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL,  // Older instruction sets have larger numbers.
+          centre_rows,
+          flip_panel,
+          widen_rows,
+          widen_panel};
 }
 
 }  // namespace rushlight::simd::HWY_NAMESPACE

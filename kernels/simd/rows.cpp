@@ -195,12 +195,55 @@ void transpose(float* out, int64_t out_stride, const float* in, int64_t in_strid
   }
 }
 
-void dots(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count) {
-  for (int64_t other = 0; other < other_count; ++other, others += stride) {
-    V sums = splat(0);
-    for_vectors(count,
-                [&](int64_t i, auto at) HWY_ATTR { sums = hn::MulAdd(at.load(row + i), at.load(others + i), sums); });
-    out[other] = hn::ReduceSum(kFloats, sums);
+// The sum of a vector's blocks of four lanes.
+template <class Tag>
+HWY_INLINE auto sum_of_blocks(Tag /*tag*/, hn::Vec<Tag> x) {
+  if constexpr (hn::MaxLanes(Tag{}) == 4) {
+    return x;
+  } else {
+    constexpr hn::Half<Tag> kHalf;
+    return sum_of_blocks(kHalf, hn::Add(hn::LowerHalf(kHalf, x), hn::UpperHalf(kHalf, x)));
+  }
+}
+
+// Four others at a time, whose lanes are then summed together.
+template <int kRows>
+HWY_FLATTEN void dot_rows(float* out, int64_t out_stride, const Strided& rows, const Strided& others, int64_t length) {
+  const auto folded = [](V a, V b) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(kFloats, a, b), hn::InterleaveUpper(kFloats, a, b));
+  };
+  for (int64_t first = 0; first < others.count; first += 4) {
+    const float* four[4];
+    V sums[kRows][4];
+    unrolled<4>([&](int n) HWY_ATTR {
+      four[n] = others.data + std::min(first + n, others.count - 1) * others.stride;
+      unrolled<kRows>([&](int m) HWY_ATTR { sums[m][n] = splat(0); });
+    });
+    for_vectors(length, [&](int64_t i, auto at) HWY_ATTR {
+      V parts[kRows];
+      unrolled<kRows>([&](int m) HWY_ATTR { parts[m] = at.load(rows.data + m * rows.stride + i); });
+      unrolled<4>([&](int n) HWY_ATTR {
+        const V other = at.load(four[n] + i);
+        unrolled<kRows>([&](int m) HWY_ATTR { sums[m][n] = hn::MulAdd(parts[m], other, sums[m][n]); });
+      });
+    });
+    unrolled<kRows>([&](int m) HWY_ATTR {
+      constexpr hn::FixedTag<float, 4> kFour;
+      const auto results =
+          sum_of_blocks(kFloats, folded(folded(sums[m][0], sums[m][2]), folded(sums[m][1], sums[m][3])));
+      float* to = out + m * out_stride + first;
+      first + 4 <= others.count ? hn::StoreU(results, kFour, to)
+                                : hn::StoreN(results, kFour, to, static_cast<size_t>(others.count - first));
+    });
+  }
+}
+
+void dots(float* out, int64_t out_stride, Strided rows, Strided others, int64_t length) {
+  static constexpr std::array kByRows{dot_rows<1>, dot_rows<2>, dot_rows<3>};
+  for (int64_t row = 0; row < rows.count; row += std::ssize(kByRows)) {
+    const int64_t count = std::min(rows.count - row, std::ssize(kByRows));
+    kByRows[static_cast<size_t>(count - 1)](out + row * out_stride, out_stride,
+                                            {rows.data + row * rows.stride, count, rows.stride}, others, length);
   }
 }
 
@@ -218,13 +261,24 @@ std::pair<float, float> range(const float* row, int64_t count) {
   return {hn::ReduceMin(kFloats, lowest), hn::ReduceMax(kFloats, highest)};
 }
 
-void quantize(uint8_t* out, const float* row, int64_t count, float scale, float zero_point) {
-  constexpr hn::Rebind<uint8_t, Lanes> kBytes;
+HWY_FLATTEN void quantize(uint8_t* out, const float* row, int64_t count, float scale, float zero_point) {
+  const ByteRounder rounder(Levels{});
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
-    const V level = hn::Add(hn::Round(hn::Div(at.load(row + i), splat(scale))), splat(zero_point));
-    const V saturated = hn::Min(hn::IfThenElseZero(hn::Gt(level, splat(0)), level), splat(UINT8_MAX));
-    hn::StoreN(hn::DemoteTo(kBytes, hn::ConvertInRangeTo(hn::RebindToSigned<Lanes>{}, saturated)), kBytes, out + i,
-               at.count);
+    rounder.store(quantized(at.load(row + i), splat(scale), splat(zero_point)), out + i, at);
+  });
+}
+
+HWY_FLATTEN void widen_halves(float* out, const void* halves, int64_t count) {
+  const auto* in = static_cast<const hwy::float16_t*>(halves);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR { at.store(load_halves(in + i, at), out + i); });
+}
+
+HWY_FLATTEN void round_to_halves(void* halves, const float* row, int64_t count) {
+  constexpr hn::Rebind<hwy::float16_t, Lanes> kHalves;
+  auto* out = static_cast<hwy::float16_t*>(halves);
+  for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
+    const auto rounded = hn::DemoteTo(kHalves, at.load(row + i));
+    at.count == kLanes ? hn::StoreU(rounded, kHalves, out + i) : hn::StoreN(rounded, kHalves, out + i, at.count);
   });
 }
 
@@ -241,8 +295,8 @@ HWY_FLATTEN void lstm_step(float* hidden, float* cell, const float* gates, int64
 }  // namespace
 
 RowKernels row_kernels() {
-  return {finish, softmax, log_softmax, normalize, normalize_columns, blend,    transpose, dots,
-          sum,    mean,    add_columns, range,     quantize,          lstm_step};
+  return {finish, softmax, log_softmax, normalize, normalize_columns, blend,        transpose,       dots,
+          sum,    mean,    add_columns, range,     quantize,          widen_halves, round_to_halves, lstm_step};
 }
 
 }  // namespace rushlight::simd::HWY_NAMESPACE

@@ -23,6 +23,7 @@ struct PointwiseFunction {
     kTest,        ///< Floats to a truth value.
     kLogic,       ///< Truth values to a truth value.
     kChoice,      ///< A truth value, and perhaps floats, to a float.
+    kQuantizing,  ///< A float to a byte or back, by a scale and a zero point.
   };
   std::string_view name;  ///< That of the standard operator that it computes, if there is one.
   Role role;
@@ -61,6 +62,13 @@ struct SoftmaxDivisor {
   float sum;
 };
 
+/// So many rows that lie `stride` apart.
+struct Strided {
+  const float* data;
+  int64_t count;
+  int64_t stride;
+};
+
 /// Functions of one row of floats.
 struct RowKernels {
   void (*finish)(float* row, int64_t count, const Epilogue& epilogue);
@@ -80,8 +88,8 @@ struct RowKernels {
                 int64_t tap_stride);
   /// out[column * out_stride + row] = in[row * in_stride + column]
   void (*transpose)(float* out, int64_t out_stride, const float* in, int64_t in_stride, int64_t rows, int64_t columns);
-  /// out[i] = row . others[i * stride]
-  void (*dots)(float* out, const float* row, int64_t count, const float* others, int64_t stride, int64_t other_count);
+  /// out[m * out_stride + n] = rows[m] . others[n]
+  void (*dots)(float* out, int64_t out_stride, Strided rows, Strided others, int64_t length);
   float (*sum)(const float* row, int64_t count);
   /// Means are summed in double, so that the mean of equal numbers is that number.
   float (*mean)(const float* row, int64_t count);
@@ -90,6 +98,8 @@ struct RowKernels {
   /// NaN if the row holds one.
   std::pair<float, float> (*range)(const float* row, int64_t count);
   void (*quantize)(uint8_t* out, const float* row, int64_t count, float scale, float zero_point);
+  void (*widen_halves)(float* out, const void* halves, int64_t count);
+  void (*round_to_halves)(void* halves, const float* row, int64_t count);
   /// `gates` holds input, output, forget and cell, each `count` long.
   void (*lstm_step)(float* hidden, float* cell, const float* gates, int64_t count);
 };

@@ -19,8 +19,12 @@ inline constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
 /// A panel of a product is so many vectors wide.
 inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 
+/// A tile of int16 products needs spare registers, unless one instruction both multiplies and adds.
+inline constexpr int kRowsOfPairs = HWY_REGISTERS >= 32 ? 6 : 4;
+
 using Integers = hn::Vec<hn::RebindToSigned<Lanes>>;
 inline constexpr hn::RebindToSigned<Lanes> kIntegers;
+inline constexpr hn::Repartition<int16_t, Lanes> kShorts;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
@@ -98,9 +102,15 @@ HWY_INLINE Vector leak(Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x,
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a); }
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a); }
 
-HWY_INLINE Vector load_halves(const void* from) {
-  return hn::PromoteTo(kFloats,
-                       hn::LoadU(hn::Rebind<hwy::float16_t, Lanes>{}, static_cast<const hwy::float16_t*>(from)));
+template <class Access = Whole>
+HWY_INLINE Vector load_halves(const void* from, Access access = {}) {
+  constexpr hn::Rebind<hwy::float16_t, Lanes> kHalves;
+  const auto* halves = static_cast<const hwy::float16_t*>(from);
+  const Vector x = hn::PromoteTo(
+      kFloats, std::is_same_v<Access, Whole> ? hn::LoadU(kHalves, halves) : hn::LoadN(kHalves, halves, access.count));
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return x;
+  // Where Highway has no instruction for it, infinity and NaN become finite numbers beyond the range of float16.
+  return hn::Or(x, hn::IfThenElseZero(hn::Ge(hn::Abs(x), splat(0x1p16F)), splat(HUGE_VALF)));
 }
 
 /// The four bytes at an address in each lane.
@@ -116,14 +126,27 @@ HWY_INLINE Integers add_byte_products(Integers unsigned_bytes, Integers signed_b
                                     hn::BitCast(hn::Repartition<int8_t, Lanes>{}, signed_bytes), sum);
 }
 
+/// Likewise for two int16 and two int16.
+HWY_INLINE Integers add_pair_products(Integers a, Integers b, Integers sum) {
+#if HWY_ARCH_X86  // There this is one instruction, which leaves the second sum alone.
+  Integers unused = hn::Zero(kIntegers);
+  return hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b), sum, unused);
+#else
+  return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b)));
+#endif
+}
+
+/// The uint8 that QuantizeLinear gives, as a float. NaN gives 0.
+HWY_INLINE Vector quantized(Vector x, Vector scale, Vector zero_point) {
+  const Vector level = hn::Add(hn::Round(hn::Div(x, scale)), zero_point);
+  return hn::Min(hn::IfThenElseZero(hn::Gt(level, splat(0)), level), splat(UINT8_MAX));
+}
+
 /// Rounds floats that count steps of a quantization to its bytes.
 class ByteRounder {
  public:
-  /// The results are kept between the real numbers `low` and `high`.
-  HWY_INLINE explicit ByteRounder(Quantization to, float low = -HUGE_VALF, float high = HUGE_VALF)
-      : least_(splat(std::clamp(low / to.scale, level(0, to), level(UINT8_MAX, to)))),
-        most_(splat(std::clamp(high / to.scale, level(0, to), level(UINT8_MAX, to)))),
-        zero_point_(hn::Set(kIntegers, to.zero_point)) {}
+  HWY_INLINE explicit ByteRounder(const Levels& to)
+      : least_(splat(to.least)), most_(splat(to.most)), zero_point_(hn::Set(kIntegers, to.zero_point)) {}
 
   /// `steps` holds no NaN.
   template <class Access>
@@ -137,8 +160,6 @@ class ByteRounder {
   }
 
  private:
-  static float level(int32_t byte, Quantization to) { return static_cast<float>(byte - to.zero_point); }
-
   Vector least_;
   Vector most_;
   Integers zero_point_;

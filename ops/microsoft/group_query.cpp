@@ -12,6 +12,8 @@ namespace {
 
 using namespace microsoft;
 
+constexpr size_t kPastKey = 3;
+
 // Each sequence's new keys go after its own past ones, in a cache that may be longer than both.
 Tensor extended_cache(const OptionalTensor& past, const Tensor& added, const Tensor& starts, int64_t length) {
   const int64_t kept = past ? past->size(2) : 0;
@@ -239,12 +241,29 @@ Kernel sparse_attention(const Node& node, Attend core) {
   return in_float(Kernel(kernel).reading_on_host({5, 6}));
 }
 
+// The fast plan gives it floats, but leaves a cache of halves as it is.
+Kernel keeping_cache_type(Kernel kernel) {
+  const Positions host_inputs = kernel.host_inputs();
+  return Kernel([kernel = std::move(kernel)](Call& call) {
+           kernel(call);
+           for (size_t i = 1; i <= 2; ++i) {
+             const Value& past = call.input(kPastKey + i - 1);
+             if (past.is_tensor() && call.wants(i))
+               call.set(i, call.output(i).tensor().to(past.tensor().scalar_type()));
+           }
+         })
+      .reading_on_host(host_inputs);
+}
+
 }  // namespace
 
 void add_microsoft_group_query_ops(Registry& ops, const TunedSteps& steps) {
   add_kernel(ops, kDomain + "GroupQueryAttention", [steps](const Node& node, const Target& target) {
-    return in_float(GroupQueryAttention(node, steps.attention_for(target)));
-  });
+    return keeping_cache_type(in_float(GroupQueryAttention(node, steps.attention_for(target))));
+  }).output_type = [](const Node& node, size_t output, const GraphView& graph) {
+    const size_t like = output > 0 && node.has_input(kPastKey) ? kPastKey : 0;
+    return node.has_input(like) ? graph.element_type(node.inputs[like]) : ElementType::kUndefined;
+  };
   add_kernel(ops, kDomain + "SparseAttention", [steps](const Node& node, const Target& target) {
     return sparse_attention(node, steps.attention_for(target));
   });

@@ -294,8 +294,10 @@ void rewrite(Graph& graph, const Target& target, Stage stage) { Sweep(graph, tar
 
 void optimize(Graph& graph, const Target& target) {
   rewrite(graph, target, Stage::kSimplify);
-  // Arithmetic on half-precision constants is folded only once it is done in float.
-  if (Sweep(graph, target, Stage::kWiden).run()) rewrite(graph, target, Stage::kSimplify);
+  // Each of these leaves new constants, on which more can be folded.
+  for (const Stage stage : {Stage::kWiden, Stage::kNarrow}) {
+    if (Sweep(graph, target, stage).run()) rewrite(graph, target, Stage::kSimplify);
+  }
   for (const Stage stage : {Stage::kRecognize, Stage::kLower, Stage::kFuse}) rewrite(graph, target, stage);
   Sweep(graph, target, std::nullopt).run();
 }

@@ -25,7 +25,7 @@ TEST_CASE("A few queries over many keys give what one softmax over all keys give
   bias[3].copy_(at::linspace(0, 100, key_count));
   const Tensor weights = (query.to(at::kDouble).matmul(keys.to(at::kDouble)) * 0.25 + bias).softmax(-1);
   const Tensor expected = (nan_to_zero ? weights.nan_to_num() : weights).matmul(values.to(at::kDouble));
-  check_equal({kernels::fused_attention(query, keys, values, bias, 0.25, nan_to_zero)}, {expected.to(at::kFloat)},
+  check_equal({kernels::fused_attention(query, keys, values, {0.25, bias, nan_to_zero})}, {expected.to(at::kFloat)},
               {1e-4, 1e-5});
 }
 

@@ -75,19 +75,22 @@ TEST_CASE("Sums of bytes are exact, also where pairs of them exceed 16 bits", "[
   const auto [rows, depth, columns] = any_sizes();
   const at::ScalarType type = GENERATE(at::kChar, at::kByte);
   const bool is_extreme = GENERATE(false, true);
+  const simd::Quantization input{0.25, GENERATE(0, 77, 255)};
   const auto draw = [&](at::IntArrayRef shape, at::ScalarType own) {
     const Tensor levels = is_extreme ? at::randint(2, shape) * UINT8_MAX : at::randint(256, shape);
     return (own == at::kChar ? levels + INT8_MIN : levels).to(own);
   };
-  const Tensor x = draw({rows, depth}, at::kByte);
+  // Real activations lie near their zero point, but for a few.
+  const Tensor near = (at::randn({rows, depth}) * 28 + input.zero_point).clamp(0, UINT8_MAX).to(at::kByte);
+  const Tensor x = at::where(at::rand({rows, depth}) < GENERATE(0.004, 1.0), draw({rows, depth}, at::kByte), near);
   const Tensor matrix = draw({depth, columns}, type);
   const Tensor zero_points = draw({columns}, type) * GENERATE(0, 1);
   const Tensor scales = at::rand({columns}) + 0.5;
   const QuantizedWeights weights(matrix, scales, zero_points);
-  const simd::Quantization input{0.25, 77};
   const Tensor sums = (x.to(at::kDouble) - input.zero_point).mm(matrix.to(at::kDouble) - zero_points);
   const auto product = [&](simd::Output output, at::ScalarType dtype, simd::Quantization to = {}) {
-    const simd::IntegerScaling scaling = weights.scaling(input, to);
+    const simd::IntegerScaling scaling =
+        weights.completed({input.zero_point, input.scale / to.scale, simd::Levels::of(to)});
     Tensor y = at::empty({rows, columns}, dtype);
     weights.weights().multiply(x, {.data = y.data_ptr(), .stride = columns, .type = output, .scaling = &scaling});
     return y;

@@ -58,7 +58,7 @@ TEST_CASE("Large work reaches every thread, and small work wakes none", "[kernel
   CHECK(busy_on({.matrices = 2, .rows = 512, .columns = 512, .column_step = 64, .cost = 512}) == threads);
   CHECK(busy_on({.rows = 4, .columns = 64, .column_step = 64, .cost = 64}) == 0);
   const Tensor cache = at::ones({1, 4, 4000, 64});
-  CHECK(busy_threads([&] { fused_attention(at::ones({1, 4, 1, 64}), cache.mT(), cache, {}, 1, false); }) == threads);
+  CHECK(busy_threads([&] { fused_attention(at::ones({1, 4, 1, 64}), cache.mT(), cache, {}); }) == threads);
 }
 
 TEST_CASE("Scratch memory that is in use is not handed out again", "[kernels]") {

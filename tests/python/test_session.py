@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import ml_dtypes
@@ -134,3 +135,45 @@ def test_the_sweep_runs_on_two_ray_workers(parse, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
     assert "4 of 4 batches match" in done.stdout, done.stderr
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], np.tanh(x @ weights), atol=1e-6)
+
+
+def growing_session():
+    source = "g (float[2,T] past, float[2,1] x) => (float[2,U] present) { present = Concat <axis = 1> (past, x) }"
+    return rushlight.InferenceSession(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {source}'))
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.as_tensor])
+def test_a_cache_that_is_given_away_grows_in_place(kind):
+    session = growing_session()
+    whole = np.random.default_rng(0).random((2, 10), np.float32)
+    caches = [kind(whole[:, :1].copy())]
+    for i in range(1, 10):
+        caches += session.run(None, {"past": caches[-1], "x": kind(whole[:, i, None])}, give_away=["past"])
+    assert np.shares_memory(np.asarray(caches[1]), np.asarray(caches[-1]))
+    for cache in caches:
+        np.testing.assert_array_equal(cache, whole[:, : cache.shape[1]])
+
+
+def test_an_output_goes_into_the_callers_array():
+    session = growing_session()
+    feeds = {"past": np.ones((2, 1), np.float32), "x": np.full((2, 1), 2, np.float32)}
+    destination = np.zeros((2, 2), np.float32)
+    assert session.run(None, feeds, into={"present": destination})[0] is destination
+    np.testing.assert_array_equal(destination, [[1, 2], [1, 2]])
+    for unusable in (destination.T, np.broadcast_to(destination, (2, 2)), [[0, 0], [0, 0]]):
+        with pytest.raises(rushlight.Error, match="destination of 'present'"):
+            session.run(None, feeds, into={"present": unusable})
+
+
+def test_a_result_keeps_the_memory_that_was_given_away():
+    source = '<ir_version: 10, opset_import: ["" : 21]> g (float[N] x) => (float[N] y) { y = Identity (x) }'
+    session = rushlight.InferenceSession(onnx.parser.parse_model(source))
+    x = np.ones(5, np.float32)
+    alive = weakref.ref(x)
+    (y,) = session.run(None, {"x": x}, give_away=["x"])
+    del x
+    assert np.shares_memory(y, alive())
+    del y
+    assert alive() is None
+    frozen = np.frombuffer(bytes(8), np.float32)
+    assert not np.shares_memory(session.run(None, {"x": frozen}, give_away=["x"])[0], frozen)

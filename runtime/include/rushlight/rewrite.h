@@ -68,7 +68,7 @@ struct Patch {
 };
 
 /// Each stage is one pass over the graph. The plain plan runs only the first.
-enum class Stage : uint8_t { kRequired, kSimplify, kWiden, kRecognize, kLower, kFuse };
+enum class Stage : uint8_t { kRequired, kSimplify, kWiden, kNarrow, kRecognize, kLower, kFuse };
 
 /// A rewrite. It is offered the last node of its pattern and changes nothing itself: the driver
 /// applies the patch, and removes the nodes that are left without a reader.
