@@ -46,6 +46,8 @@ def set_up_openvino(threads: int) -> Load:
     library = importlib.import_module("openvino")
     # Left to itself, OpenVINO computes in bfloat16 where the processor has it.
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    # It would also round the activations of 4-bit products, and a decoder's cache, to 8 bits.
+    settings |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "KV_CACHE_PRECISION": "f32"}
 
     def load(model: Path) -> Run:
         request = library.Core().compile_model(model, "CPU", settings).create_infer_request()

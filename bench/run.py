@@ -16,14 +16,18 @@ import numpy as np
 from matplotlib import pyplot
 
 from models import workloads
+from models.compressed import COMPRESSED
 
 OURS = "rushlight"
 FROM_PYTHON = "python"
 PEERS = ("onnxruntime", "openvino")
+GROUPS = {"main": workloads.MAIN, "compressed": COMPRESSED}
 # The error against float64 may be this, or twice ONNX Runtime's.
 ERROR_BOUND = 1e-5
 # Beyond this, a peer has computed something else, and its time does not count.
 PEER_ERROR_BOUND = 0.1
+# On AVX2 the peers' sums of bytes saturate, which costs MobileNetV2 a third. People deploy them so, and their time counts.
+COMPRESSED_PEER_ERROR_BOUND = 0.5
 
 
 @dataclass
@@ -81,11 +85,12 @@ class Bench:
             workloads.write(name, self.arguments.folder)
         result = Result(name, model.stat().st_size / 1e6)
         exact = self.outputs(OURS, name, "--plan", "plain", "--precision", "f64")
+        bound = COMPRESSED_PEER_ERROR_BOUND if name in COMPRESSED else PEER_ERROR_BOUND
         for runtime in (OURS, FROM_PYTHON, *PEERS):
             actual = self.outputs(runtime, name, *([] if runtime == OURS else ["--seconds", "0"]))
             if actual and exact:
                 result.errors[runtime] = relative_error(actual, exact)
-                if runtime == OURS or result.errors[runtime] <= PEER_ERROR_BOUND:
+                if runtime == OURS or result.errors[runtime] <= bound:
                     result.rounds[runtime] = []
         return result
 
@@ -129,15 +134,15 @@ def draw_chart(results: list[Result], path: Path) -> None:
     axes.bar_label(bars, [f"{result.ratio():.2f}×" for result in ranked], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlim(0.7, 2 * ranked[-1].ratio())
-    axes.set_xlabel("speed relative to the faster peer (grey: relatives of the main workloads)")
+    axes.set_xlabel("speed relative to the faster peer (grey: not among the main workloads)")
     axes.spines[["top", "right"]].set_visible(False)
     pyplot.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    known = [*workloads.MAIN, *workloads.OTHERS]
-    parser.add_argument("names", nargs="*", default=known, help=f"the default is all: {' '.join(known)}")
+    known = [*workloads.MAIN, *workloads.OTHERS, *COMPRESSED]
+    parser.add_argument("names", nargs="*", default=known, help=f"main, compressed, or of: {' '.join(known)}")
     parser.add_argument("--program", type=Path, default=Path("build/bin/rushlight"))
     parser.add_argument("--folder", type=Path, default=Path("build/workloads"), help="where the models are kept")
     parser.add_argument("--threads", type=int, default=2)
@@ -154,11 +159,12 @@ def main() -> None:
         sep="\n",
     )
     results: list[Result] = []
-    for name in arguments.names:
+    for name in (member for given in arguments.names for member in GROUPS.get(given, [given])):
         results.append(Bench(arguments).measure(name))
         print(latency_row(results[-1]), flush=True)
-    if ratios := [result.ratio() for result in results if result.name in workloads.MAIN]:
-        print(f"\ngeometric mean over {len(ratios)} main workloads: {statistics.geometric_mean(ratios):.2f}×")
+    for group, members in GROUPS.items():
+        if ratios := [result.ratio() for result in results if result.name in members]:
+            print(f"\ngeometric mean over {len(ratios)} {group} workloads: {statistics.geometric_mean(ratios):.2f}×")
     print("", row("load and first run, ms", OURS, *PEERS, "ratio", "file MB", "peak MB"), row(*["---"] * 7), sep="\n")
     print(*map(start_up_row, results), sep="\n")
     if arguments.chart:

@@ -8,32 +8,18 @@ import numpy as np
 import onnx
 import onnx.parser
 import torch
-from onnxruntime.quantization import quantize_dynamic
 from skl2onnx import to_onnx
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from torch import nn
 
 from models import networks
+from models.compressed import COMPRESSED, Workload, dynamically_quantized
 from models.networks import OPSET, Feeds, Network
 from models.text_models import sentences, tokenizer_model
-
-# Writes the model to a path, and returns inputs for it.
-Workload = Callable[[Path], Feeds]
 
 
 def exported(make: Callable[..., Network], *arguments: Any, **keywords: Any) -> Workload:
     return lambda path: make(*arguments, **keywords).export(path)
-
-
-def quantized(workload: Workload) -> Workload:
-    def make(path: Path) -> Feeds:
-        source = path.with_suffix(".float.onnx")
-        feeds = workload(source)
-        quantize_dynamic(source, path)
-        source.unlink()
-        return feeds
-
-    return make
 
 
 def from_text(source: str, weights: dict[str, tuple[int, ...]], inputs: dict[str, tuple[int, ...]]) -> Workload:
@@ -130,7 +116,7 @@ MAIN: dict[str, Workload] = {
     "unet": exported(networks.unet),
     "bert": exported(networks.encoder, 128),
     "minilm": exported(networks.encoder, 16, 1, False, **MINILM),
-    "bert_int8": quantized(exported(networks.encoder, 128)),
+    "bert_int8": dynamically_quantized(exported(networks.encoder, 128)),
     "gpt2_step": exported(networks.decoder_step, networks.gpt2, layers=12, heads=12, head_size=64),
     "lstm": exported(networks.recurrent, nn.LSTM, 256, batch=1, bidirectional=True),
     "loop": from_text(
@@ -164,5 +150,5 @@ OTHERS: dict[str, Workload] = {
 def write(name: str, folder: Path) -> None:
     """Writes `name`.onnx, and its inputs as `name`.npz."""
     torch.manual_seed(0)
-    feeds: dict[str, Any] = (MAIN | OTHERS)[name](folder / f"{name}.onnx")
+    feeds: dict[str, Any] = (MAIN | OTHERS | COMPRESSED)[name](folder / f"{name}.onnx")
     np.savez(folder / f"{name}.npz", **feeds)
