@@ -26,7 +26,7 @@ GROUPS = {"main": workloads.MAIN, "compressed": COMPRESSED}
 ERROR_BOUND = 1e-5
 # Beyond this, a peer has computed something else, and its time does not count.
 PEER_ERROR_BOUND = 0.1
-# On AVX2 the peers' sums of bytes saturate, which costs MobileNetV2 a third. People deploy them so, and their time counts.
+# On AVX2 the peers' sums of bytes saturate, which can cost a third. People deploy them so, and their time counts.
 COMPRESSED_PEER_ERROR_BOUND = 0.5
 
 
