@@ -125,7 +125,7 @@ std::optional<simd::ByteSum> as_byte_sum(const Graph& graph) {
   constexpr float kLargestFactor = 256;
   const std::vector<Node>& nodes = graph.nodes;
   const bool rectifies = nodes.size() == 5 && nodes[3].is("Relu");
-  if (graph.inputs.size() != 2 || !(nodes.size() == 4 || rectifies) || !nodes[2].is("Add")) return std::nullopt;
+  if (graph.inputs.size() != 2 || (nodes.size() != 4 && !rectifies) || !nodes[2].is("Add")) return std::nullopt;
   const auto* a = details_of<Dequantize>(&nodes.front());
   const auto* b = details_of<Dequantize>(&nodes[1]);
   const auto* to = details_of<Quantize>(&nodes.back());

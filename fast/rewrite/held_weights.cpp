@@ -22,9 +22,9 @@ std::optional<ScaledWeights> as_scaled_weights(const Node* node, const GraphView
   if (!codes || !scale || codes->dim() < 2 || codes->numel() == 0 || !is_integer(codes->scalar_type()) ||
       codes->element_size() != 1 || node->attr<int64_t>("output_dtype", 0) > static_cast<int64_t>(ElementType::kFloat))
     return std::nullopt;
-  if (node->has_input(2) && !(zero_point && zero_point->dtype() == codes->dtype() &&
-                              (zero_point->numel() == 1 || zero_point->sizes() == scale->sizes())))
-    return std::nullopt;
+  const bool has_fitting_zero_point = zero_point && zero_point->dtype() == codes->dtype() &&
+                                      (zero_point->numel() == 1 || zero_point->sizes() == scale->sizes());
+  if (node->has_input(2) && !has_fitting_zero_point) return std::nullopt;
   ScaledWeights weights{as_bytes(*codes), bit_width(codes->scalar_type()),
                         scale->numel() == 1 ? scale->reshape({}) : *scale};
   const Tensor zeros = zero_point ? as_bytes(*zero_point) : at::zeros({}, weights.codes.options());

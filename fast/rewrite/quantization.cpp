@@ -123,7 +123,8 @@ std::optional<Patch> select_before_flipping(const Node& node, const GraphView& g
   if (count == 0 || graph.element_type(node.inputs[0]) != kInt8) return std::nullopt;
   Patch patch = Patch::replace_with(node);
   for (size_t i = 0; i < count; ++i) {
-    if ((patch.nodes[0].inputs[i] = unflipped(graph, node.inputs[i])).empty()) return std::nullopt;
+    patch.nodes[0].inputs[i] = unflipped(graph, node.inputs[i]);
+    if (patch.nodes[0].inputs[i].empty()) return std::nullopt;
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!node.has_output(i)) continue;

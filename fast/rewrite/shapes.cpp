@@ -276,7 +276,7 @@ KnownShape spelled_attention(const Operands& in) {
 }
 
 KnownShape normalize(const Operands& in) {
-  const bool may_widen = (in.node.has_input(1) || in.node.has_input(2)) && in[0].size() > 0;
+  const bool may_widen = (in.node.has_input(1) || in.node.has_input(2)) && !in[0].empty();
   return may_widen ? with_last(in[0], in[in.node.has_input(1) ? 1 : 2].back()) : like_input(in);
 }
 
