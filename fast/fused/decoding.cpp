@@ -12,7 +12,7 @@ namespace {
 // A tensor that no caller sees has come round in a Loop, or was given away. So it is likely to come round again.
 bool will_grow_again(const Tensor& past) { return is_unshared(past) || has_room(past); }
 
-// Concat, on two inputs.
+// A Concat that extends an input. It keeps its name, which messages show.
 Kernel append_to_input(const Node& node) {
   return [given_axis = node.attr<int64_t>("axis", 1)](const Tensor& past, const Tensor& added) -> Value {
     require(past.dtype() == added.dtype(), "the inputs must have the same element type");
@@ -176,7 +176,7 @@ class GroupQuery {
 }  // namespace
 
 void add_fused_decoding(Registry& ops) {
-  add_fused(ops, "Append", append_to_input).output_type = [](const Node& node, size_t, const GraphView& graph) {
+  add_fused(ops, "Concat", append_to_input).output_type = [](const Node& node, size_t, const GraphView& graph) {
     return graph.element_type(node.inputs[0]);
   };
   ops.tune("com.microsoft:GroupQueryAttention",

@@ -35,7 +35,6 @@ void mark_growing_values(Graph& graph, const GraphView& view) {
         std::ranges::count(graph.outputs, node.outputs[0], &ValueInfo::name) == 0)
       continue;
     node.domain = kDomain;
-    node.op_type = "Append";
     node.opset = 1;
   }
 }
