@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 4.4)
 project(rushlight VERSION 0.1.0 DESCRIPTION "An ONNX interpreter on libtorch" LANGUAGES CXX)
 
 option(RUSHLIGHT_WITH_ONEDNN "Use oneDNN kernels in the fast plan" ON)
@@ -9,7 +9,11 @@ option(RUSHLIGHT_BUILD_TESTS "Build the tests and the examples" OFF)
 option(RUSHLIGHT_BUILD_FUZZERS "Build the libFuzzer targets (needs clang)" OFF)
 set(RUSHLIGHT_TORCH_PACKAGE "" CACHE PATH "The folder of PyPI's torch, to use in place of find_package(Torch)")
 
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "rushlight needs GCC 16 or later, not ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -124,7 +128,7 @@ target_link_libraries(rushlight PUBLIC torch PRIVATE ${rushlight_parts})
 target_include_directories(rushlight PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include;${PROJECT_SOURCE_DIR}/toolkit/include>")
 target_link_options(rushlight PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
-target_compile_features(rushlight PUBLIC cxx_std_20)
+target_compile_features(rushlight INTERFACE cxx_std_20) # The public headers ask no more of a client.
 if(RUSHLIGHT_WITH_IMAGES)
   add_dependencies(rushlight rushlight_image_codec)
   set_target_properties(rushlight PROPERTIES BUILD_RPATH "$ORIGIN")

@@ -78,7 +78,7 @@ lint: .env/.ready .peers/.ready
 	$(BIN)/mypy --python-executable .peers/bin/python
 	$(BIN)/cmake --preset lint --log-level ERROR
 	$(BIN)/cmake --build build/lint --target onnx_proto_headers
-	$(BIN)/clang-22 -x c++-header -std=c++20 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
+	$(BIN)/clang-22 -x c++-header -std=c++23 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
 		cmake/pch.h -o build/lint/pch
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint \
 		$(addprefix --extra-arg=,$(CLANG_FLAGS) -include-pch "$(CURDIR)/build/lint/pch")

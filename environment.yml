@@ -3,7 +3,7 @@ channels:
   - conda-forge
 dependencies:
   # Libraries
-  - libtorch=2.13.0=cpu_mkl*
+  - libtorch=2.13.0=cpu_mkl* # The newest that has a torchvision, which the benchmark needs in the same process.
   - libprotobuf
   - onednn=3.13.4=omp*
   - libhwy
@@ -22,8 +22,8 @@ dependencies:
   - catch2>=3
   - pybind11
   # Tools
-  - cxx-compiler
-  - cmake
+  - gxx=16
+  - cmake>=4.4
   - ninja
   - ccache
   - pkg-config

@@ -1,5 +1,5 @@
 # This folder is also a project of its own, against an installed rushlight or one that is fetched from git.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(rushlight_examples LANGUAGES CXX)
 
 if(RUSHLIGHT_GIT_URL)
