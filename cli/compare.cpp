@@ -51,8 +51,7 @@ std::string describe_suspect(const Arguments& arguments) {
 // So that the command in a report can be pasted into a shell.
 std::string shell_quoted(const std::string& word) {
   const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) ||
-           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos;
+    return std::isalnum(letter) || std::string_view("%+,-./:=@_").contains(static_cast<char>(letter));
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   return "'" + join(word, "", [](char letter) { return letter == '\'' ? R"('\'')" : std::string(1, letter); }) + "'";

@@ -19,7 +19,7 @@ constexpr size_t kShownOperators = 10;
 
 Session compile(Model model, const Arguments& arguments) {
   SessionOptions options = arguments.session;
-  if (std::ranges::count(options.outputs, "all") > 0) {
+  if (std::ranges::contains(options.outputs, "all")) {
     options.outputs.clear();
     for (const Node& node : model.graph.nodes)
       std::ranges::remove_copy(node.outputs, std::back_inserter(options.outputs), "");

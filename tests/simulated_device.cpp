@@ -121,7 +121,7 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
   } catch (const c10::Error& error) {
     const std::string_view message = error.what_without_backtrace();
-    const auto says = [&](std::string_view words) { return message.find(words) != std::string_view::npos; };
+    const auto says = [&](std::string_view words) { return message.contains(words); };
     if (says("out of bounds") || says("index out of range") || says("out of DATA bounds")) ++traffic().bad_indices;
     throw;
   }

@@ -32,7 +32,7 @@ std::optional<Patch> measure_without_copying(const Node& node, const GraphView& 
 void mark_growing_values(Graph& graph, const GraphView& view) {
   for (Node& node : graph.nodes) {
     if (!has_fused_kernels(view.target()) || !extends_an_input(node, view) || view.target().registry->is_users(node) ||
-        std::ranges::count(graph.outputs, node.outputs[0], &ValueInfo::name) == 0)
+        !std::ranges::contains(graph.outputs, node.outputs[0], &ValueInfo::name))
       continue;
     node.domain = kDomain;
     node.opset = 1;

@@ -76,7 +76,7 @@ std::optional<Patch> fold_held_weights(const Node& node, const GraphView& graph)
     const Node* held = graph.producer(input);
     if (!held || !holds_weights(*held, graph)) continue;
     const std::string name = input + "~(folded)";
-    if (!graph.constant(name) && std::ranges::count(patch.constants, name, &Constant::name) == 0) {
+    if (!graph.constant(name) && !std::ranges::contains(patch.constants, name, &Constant::name)) {
       std::optional<Patch> folded = evaluated(*held, graph);
       if (!folded) continue;
       patch.constants.push_back({name, std::move(folded->constants.at(0).value)});

@@ -40,7 +40,7 @@ KnownShape of_rank(int64_t rank) {
 }
 
 // kFree unless all are known.
-int64_t product(at::IntArrayRef sizes) { return std::ranges::count(sizes, kFree) > 0 ? kFree : element_count(sizes); }
+int64_t product(at::IntArrayRef sizes) { return std::ranges::contains(sizes, kFree) ? kFree : element_count(sizes); }
 
 // A free size is either 1 or equal to the other.
 Sizes broadcast(Sizes a, Sizes b) {

@@ -42,7 +42,7 @@ std::optional<HalfTypes> half_types_by_schema(const Node& node, const Schema& sc
     const ElementType type = graph.element_type(node.inputs[i]);
     if (!is_half(type)) continue;
     const Schema::Parameter& input = *schema.input(i);
-    if (std::ranges::count(input.allowed_types, "tensor(float)") == 0) return std::nullopt;
+    if (!std::ranges::contains(input.allowed_types, "tensor(float)")) return std::nullopt;
     variables[input.type_variable] = type;
   }
   HalfTypes types;
@@ -55,7 +55,7 @@ std::optional<HalfTypes> half_types_by_schema(const Node& node, const Schema& sc
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const Schema::Parameter& output = *schema.output(i);
     types.outputs.push_back(node.has_output(i) ? variables[output.type_variable] : kUndefined);
-    const auto has_half = [](const std::string& type) { return type.find("float16") != std::string::npos; };
+    const auto has_half = [](const std::string& type) { return type.contains("float16"); };
     if (node.has_output(i) && !is_half(types.outputs[i]) && std::ranges::any_of(output.allowed_types, has_half))
       return std::nullopt;
   }
@@ -115,7 +115,7 @@ std::optional<Patch> widen(const Node& node, const GraphView& graph) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (!is_half(types->inputs[i])) continue;
     const std::string& input = node.inputs[i];
-    const bool is_made = is_wide(input) || std::ranges::count(wide.inputs, wide_name(input)) > 0;
+    const bool is_made = is_wide(input) || std::ranges::contains(wide.inputs, wide_name(input));
     wide.inputs[i] = wide_name(input);
     if (is_made) continue;
     if (const Tensor* constant = graph.constant_tensor(input); constant && !is_worth_holding(*constant)) {

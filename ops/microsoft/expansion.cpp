@@ -89,7 +89,7 @@ void check_input_count(const Node& node) {
       {18, {"QEmbedLayerNormalization"}},
   };
   for (const auto& [count, operators] : kByCount) {
-    if (std::ranges::count(operators, node.op_type) == 0) continue;
+    if (!std::ranges::contains(operators, node.op_type)) continue;
     for (size_t i = count; i < node.inputs.size(); ++i) require(!node.has_input(i), "input {} is not supported", i);
   }
 }

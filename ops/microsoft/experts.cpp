@@ -56,7 +56,7 @@ class Experts {
         limit_(node.attr("swiglu_limit", HUGE_VALF)) {
     static const Names kActivations{"gelu", "identity", "relu", "silu", "swiglu"};
     refuse(node, {"swiglu_limit_after_activation", "use_sparse_mixer"});
-    require(std::ranges::count(kActivations, activation_) > 0, "the activation '{}' is not supported", activation_);
+    require(std::ranges::contains(kActivations, activation_), "the activation '{}' is not supported", activation_);
     require(fusion_ >= 0 && fusion_ <= 2, "swiglu_fusion must be 0, 1 or 2");
   }
 

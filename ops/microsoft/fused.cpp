@@ -24,7 +24,7 @@ std::string activated(Expansion& x, const std::string& y, const Floats& paramete
       "Selu", "Sigmoid", "Softplus",    "Softsign",  "Tanh",      "ThresholdedRelu"};
   const auto name = x.node.attr<std::string>("activation", "");
   if (name.empty()) return y;
-  require(std::ranges::count(kKnown, name) > 0, "'{}' is not a known activation", name);
+  require(std::ranges::contains(kKnown, name), "'{}' is not a known activation", name);
   if (name == "Clip") {
     require(parameters.size() == 2, "Clip needs two activation_params");
     return x(name, {y, x.number(parameters[0], y), x.number(parameters[1], y)});

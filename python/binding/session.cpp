@@ -90,7 +90,7 @@ py::list run(const Session& session, const std::optional<Names>& wanted, const p
   for (const auto& item : given) {
     const ValueInfo& input = session.input(item.first.cast<std::string_view>());
     as_torch |= !py::isinstance<py::array>(item.second) && holds_torch(item.second);
-    const bool is_given = std::ranges::count(given_away, input.name) > 0;
+    const bool is_given = std::ranges::contains(given_away, input.name);
     feeds[input.name] = in_context([&] { return text("input '{}'", input.name); },
                                    [&] {
                                      const std::optional<Value> own =

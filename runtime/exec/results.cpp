@@ -77,7 +77,7 @@ Value as_argument(const std::string& name, Value value, const Feeds& feeds, cons
   const auto receives = [&](const auto& destination) { return is_same_memory(value, destination.second); };
   const auto is_fed_too = [&](const auto& other) { return other.first != name && may_overlap(other.second, value); };
   const bool is_given =
-      std::ranges::count(options.given_away, name) > 0 || std::ranges::any_of(options.destinations, receives);
+      std::ranges::contains(options.given_away, name) || std::ranges::any_of(options.destinations, receives);
   if (!is_given || std::ranges::any_of(feeds, is_fed_too)) return value;
   const Tensor& x = value.tensor();
   return at::from_blob(x.data_ptr(), x.sizes(), x.strides(), [owner = x](void*) {}, x.options());
@@ -109,7 +109,7 @@ void hand_over(std::vector<Value>& results, const std::vector<ValueInfo>& output
 void check_destinations(const Feeds& destinations, const std::vector<ValueInfo>& outputs) {
   for (const auto& entry : destinations) {
     const auto& [name, value] = entry;
-    require(std::ranges::count(outputs, name, &ValueInfo::name) > 0, "the model has no output '{}'", name);
+    require(std::ranges::contains(outputs, name, &ValueInfo::name), "the model has no output '{}'", name);
     require(value.is_tensor() && at::has_internal_overlap(value.tensor()) != at::MemOverlap::Yes,
             "the destination of '{}' must be a tensor with a place for each element", name);
     for (const auto& [other_name, other] : destinations)

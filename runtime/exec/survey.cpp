@@ -57,7 +57,7 @@ void refuse_unknown_attributes(const Graph& graph, const Registry& registry) {
     if (!op->attributes && !(schema && op->is_built_in)) continue;
     for (const auto& [key, attribute] : node.attributes) {
       const bool is_known = (schema && schema->attribute_kinds.contains(key)) ||
-                            (op->attributes && std::ranges::count(*op->attributes, key) > 0);
+                            (op->attributes && std::ranges::contains(*op->attributes, key));
       if (!is_known && !is_harmless(node, key))
         fail("{}: the operator has no attribute '{}' at opset {}", node.label(), key, node.opset);
     }

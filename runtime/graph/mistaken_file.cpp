@@ -10,8 +10,8 @@ std::optional<std::string_view> mistaken_kind(std::string_view start) {
   start = start.substr(0, kSniffedBytes);
   if (start.empty()) return "empty";
   if (start.starts_with("PK\x03\x04")) {
-    if (start.find("data.pkl") != std::string_view::npos) return "a PyTorch checkpoint; torch.onnx.export makes ONNX";
-    return start.find(".npy") != std::string_view::npos ? "a NumPy .npz archive" : "a zip archive";
+    if (start.contains("data.pkl")) return "a PyTorch checkpoint; torch.onnx.export makes ONNX";
+    return start.contains(".npy") ? "a NumPy .npz archive" : "a zip archive";
   }
   if (start.starts_with("\x80\x02\x8a\x0a")) return "a PyTorch checkpoint; torch.onnx.export makes ONNX";
   if (start.size() > 10 && start.substr(4).starts_with("\0\0\0\0{\""sv)) return "a safetensors file of weights";

@@ -29,7 +29,7 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 bool is_hub_blob(const fs::path& file, const fs::path& model_folder) {
   for (fs::path folder = model_folder; folder.has_relative_path(); folder = folder.parent_path()) {
     const fs::path repository = folder.parent_path();
-    if (folder.filename() == "snapshots" && repository.filename().string().find("--") != std::string::npos)
+    if (folder.filename() == "snapshots" && repository.filename().string().contains("--"))
       return is_inside(file, repository / "blobs") || is_inside(file, repository.parent_path() / "blobs");
   }
   return false;
@@ -136,7 +136,7 @@ Blob external_data(const onnx::TensorProto& proto, uint64_t size, const DataSour
     if (entry.key() == "offset") offset = parse_size(entry);
     if (entry.key() == "length" && parse_size(entry) != 0) size = parse_size(entry);
   }
-  require(location.find('\0') == std::string::npos, "the name of its external data holds a NUL");
+  require(!location.contains('\0'), "the name of its external data holds a NUL");
   if (!source.folder) fail("its data is in the file '{}', but no folder was given for it", location);
   const fs::path folder = fs::weakly_canonical(*source.folder);
   const fs::path file = fs::weakly_canonical(folder / location);

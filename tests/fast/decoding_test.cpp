@@ -124,7 +124,7 @@ TEST_CASE("Attention reads heads that an export repeats where they lie", "[fast]
     vu = Unsqueeze (v, third)  ve = Expand (vu, repeats)  vr = Reshape (ve, merged)  size = Shape (vr)
     s = MatMul (q, kt)  p = Softmax (s)  y = MatMul (p, vr) }})",
                                     name_of(type)));
-  CHECK(std::ranges::count(fast_operators(model), "Transpose") == 0);
+  CHECK(!std::ranges::contains(fast_operators(model), "Transpose"));
   const auto noise = [&](at::IntArrayRef shape) { return at::randn(shape).to(type); };
   for (const int64_t queries : {1, 9}) {
     Values inputs{noise({1, 6, queries, 8}), noise({1, 2, 210, 8}), noise({1, 2, 210, 8}), ints("[1, 6, -1, 8]")};

@@ -40,7 +40,7 @@ Value make_value(const std::string& word, const std::string& type) {
     return Map{make_value("[1]", both.substr(0, both.find(','))),
                make_value("[1]", both.substr(both.find_first_not_of(", ", both.find(','))))};
   }
-  if (word.find('x') == std::string::npos) return as_element(floats(word).tensor(), element_of(type));
+  if (!word.contains('x')) return as_element(floats(word).tensor(), element_of(type));
   std::string list = word;
   std::ranges::replace(list, 'x', ',');
   return as_element(at::ones(to_ints(ints("[" + list + "]").tensor())), element_of(type));
@@ -139,7 +139,7 @@ std::string try_sample(const Schema& schema, const Sample& sample, const Binding
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Schema::Parameter& output = *schema.output(i);
       const bool is_bound =
-          std::ranges::count(schema.inputs, output.type_variable, &Schema::Parameter::type_variable) > 0;
+          std::ranges::contains(schema.inputs, output.type_variable, &Schema::Parameter::type_variable);
       const bool is_settled = is_bound || output.allowed_types.size() == 1 || (is_chosen && i == 0);
       const std::string& type = types.at(output.type_variable);
       if (is_settled && type.starts_with("tensor") && outputs[i].element_type() != element_of(type))
@@ -163,7 +163,7 @@ Binding bind(const Schema& schema, const std::string& variable, const std::strin
       for (const std::string& element :
            {std::string("int64"), std::string("float"), follows ? element_name(type) : ""}) {
         for (const std::string& candidate : {"seq(tensor(" + element + "))", "tensor(" + element + ")"}) {
-          if (std::ranges::count(allowed, candidate) > 0) chosen = candidate;
+          if (std::ranges::contains(allowed, candidate)) chosen = candidate;
         }
       }
     }

@@ -47,9 +47,7 @@ std::string culprits_of(const Report& report) {
               [](const Finding& culprit) { return text("{} in {}", name_of(culprit.cause), culprit.check.node); });
 }
 
-bool has_note(const Report& report, Cause cause) {
-  return std::ranges::count(report.notes, cause, &Finding::cause) > 0;
-}
+bool has_note(const Report& report, Cause cause) { return std::ranges::contains(report.notes, cause, &Finding::cause); }
 
 TEST_CASE("Honest rounding matches, with all values or only the outputs", "[parity]") {
   const Network network;
@@ -197,7 +195,7 @@ TEST_CASE("A fault that exposing hides is narrowed down", "[parity]") {
       model_of("g (float[4] x) => (y) { a = Sin (x)  b = Neg (a)  c = Exp (b)  d = Cos (c)  y = Abs (d) }");
   // It fuses Neg and Exp wrongly, unless the value between them is wanted.
   const Runtime runtime = [](Model given, const Feeds& feeds) {
-    if (std::ranges::count(given.graph.outputs, "b", &ValueInfo::name) == 0) given.graph.nodes[1].op_type = "Identity";
+    if (!std::ranges::contains(given.graph.outputs, "b", &ValueInfo::name)) given.graph.nodes[1].op_type = "Identity";
     return Session(given).run(feeds);
   };
   const Report report = compare(model, {{"x", floats("[1,2,3,4]")}}, runtime);

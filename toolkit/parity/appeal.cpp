@@ -46,7 +46,7 @@ void recognize_lower_precision(Hearing& first, Evidence evidence, const Hear& he
   const Format coarsest(at::kBFloat16);
   if (evidence.narrowest && evidence.narrowest->epsilon >= coarsest.epsilon) return;
   std::vector<Finding>& culprits = first.report.culprits;
-  const bool has_marks = std::ranges::count(culprits, Cause::kLowerPrecision, &Finding::cause) > 0;
+  const bool has_marks = std::ranges::contains(culprits, Cause::kLowerPrecision, &Finding::cause);
   const auto may_be_rounding = [&](const Finding& culprit) {
     const auto measured = first.measurements.find(culprit.check.value);
     if (culprit.cause != Cause::kWrongResult || measured == first.measurements.end()) return false;

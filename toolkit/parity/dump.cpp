@@ -49,7 +49,7 @@ Dump Dump::load(const fs::path& path, const Model& model) {
   for (size_t i = 0; i < outputs.size(); ++i)
     by_position[text("{}_{}", is_folder ? "output" : "arr", i)] = outputs[i].name;
   const auto named = [&](const std::string& name) {
-    const bool is_output = std::ranges::count(outputs, name, &ValueInfo::name) > 0;
+    const bool is_output = std::ranges::contains(outputs, name, &ValueInfo::name);
     return !is_output && by_position.contains(name) ? by_position[name] : name;
   };
 

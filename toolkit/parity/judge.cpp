@@ -98,7 +98,7 @@ Hearing Judge::operator()(const Feeds& feeds) && {
     const auto fed = feeds.find(input.name);
     const Value value = fed == feeds.end() ? Value{} : fed->second;
     inputs.push_back({value, value});
-    if (value.is_none() || !dump.contains(input.name) || std::ranges::count(report_.outputs, input.name) > 0) continue;
+    if (value.is_none() || !dump.contains(input.name) || std::ranges::contains(report_.outputs, input.name)) continue;
     used_.insert(input.name);
     if (distance_between(converted_like(dump.read(input.name, Type::of(value)), value), value).absolute > 0)
       report_.failures.push_back(text("the dump was made from another input '{}' than the one given", input.name));
@@ -167,7 +167,7 @@ Track Judge::settle(const Node& node, const Tracks& inputs, const std::string& n
   std::vector<size_t> origins;
   for (const Track& input : inputs) origins.push_back(input.origin);
   track.origin = lineage_.add_computed(name, node, std::move(origins));
-  if (depth_ == 0 && std::ranges::count(report_.outputs, name) > 0) output_origins_[name] = track.origin;
+  if (depth_ == 0 && std::ranges::contains(report_.outputs, name)) output_origins_[name] = track.origin;
   Check check{name + suffix, node.id(), node.op_type, describe(track.local)};
   if (outcome.expectation.arithmetic.is_random)
     add_finding(report_.notes, node,

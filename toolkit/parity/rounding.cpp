@@ -47,8 +47,7 @@ constexpr std::string_view kJumping =
 bool is_among(const Node& node, std::string_view list) { return list.find(" " + node.op_type + " ") != list.npos; }
 
 bool has_in_name(const Node& node, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words,
-                             [&](std::string_view word) { return node.op_type.find(word) != std::string::npos; });
+  return std::ranges::any_of(words, [&](std::string_view word) { return node.op_type.contains(word); });
 }
 
 // Dividing by a power of two rounds nothing, so a half is then truly a half, and must go to the even side.

@@ -27,7 +27,7 @@ ElementType allowed_type(const Schema::Parameter& parameter, ElementType natural
   for (const ElementType type : {natural, ElementType::kInt64, ElementType::kFloat, ElementType::kInt32,
                                  ElementType::kBool, ElementType::kUInt8}) {
     if (type == ElementType::kInt64 && is_real_type(natural)) continue;
-    if (std::ranges::count(parameter.allowed_types, text("tensor({})", name_of(type))) > 0) return type;
+    if (std::ranges::contains(parameter.allowed_types, text("tensor({})", name_of(type)))) return type;
   }
   return natural;
 }
@@ -144,7 +144,7 @@ Inputs Recording::materialize(const Node& node, const Arguments& arguments) {
     const ElementType wanted = settled[parameter->type_variable].second;
     require(type == wanted, "input '{}' is {}, but must be {} like the others; convert it with to()", parameter->name,
             name_of(type), name_of(wanted));
-    require(std::ranges::count(parameter->allowed_types, text("tensor({})", name_of(type))) > 0,
+    require(std::ranges::contains(parameter->allowed_types, text("tensor({})", name_of(type))),
             "input '{}' cannot be {} at opset {}", parameter->name, name_of(type), node.opset);
   }
   for (size_t i = 0; schema && i < schema->inputs.size(); ++i)

@@ -56,8 +56,7 @@ Traced image_for(Tracer& tracer, const ValueInfo& input) {
 // What the tokens give for an input, going by its name. One of fixed length is padded, and refuses a longer text.
 std::optional<Traced> tokens_for(const Tokens& tokens, const ValueInfo& input, bool is_first) {
   const auto is_called = [&](std::initializer_list<std::string_view> parts) {
-    return std::ranges::any_of(parts,
-                               [&](std::string_view part) { return input.name.find(part) != std::string::npos; });
+    return std::ranges::any_of(parts, [&](std::string_view part) { return input.name.contains(part); });
   };
   std::optional<Traced> given;
   if (is_called({"mask"})) {

@@ -118,7 +118,7 @@ void Tracer::output(const std::string& name, const Traced& value) {
   require(recording_->current == recording_->root, "output '{}' must be named outside any body", name);
   recording_->use(value);
   const bool is_taken =
-      name.empty() || std::ranges::count(recording_->root->graph.inputs, name, &ValueInfo::name) > 0 ||
+      name.empty() || std::ranges::contains(recording_->root->graph.inputs, name, &ValueInfo::name) ||
       std::ranges::any_of(recording_->outputs, [&](const auto& output) { return output.first == name; });
   require(!is_taken, "the name '{}' is taken", name);
   recording_->outputs.emplace_back(name, ValueInfo{value.name(), value.type()});
