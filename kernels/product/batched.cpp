@@ -4,13 +4,15 @@
 
 namespace rushlight::kernels {
 
-Matrices::Matrices(const Tensor& tensor, at::IntArrayRef batch_shape)
-    : sizes_(batch_shape), strides_(batch_shape.size(), 0) {
+Matrices::Matrices(const Tensor& tensor, at::IntArrayRef batch_shape) {
   const auto size = [&](int64_t from_back) { return from_back <= tensor.dim() ? tensor.size(-from_back) : 1; };
   const auto stride = [&](int64_t from_back) { return size(from_back) == 1 ? 0 : tensor.stride(-from_back); };
   if (tensor.scalar_type() == at::kHalf) halves_ = tensor.const_data_ptr<at::Half>();
   first_ = {halves_ ? nullptr : floats(tensor), size(2), size(1), stride(2), stride(1)};
-  for (size_t i = 0; i < sizes_.size(); ++i) strides_[i] = stride(static_cast<int64_t>(sizes_.size() - i) + 2);
+  for (int64_t from_back = std::ssize(batch_shape) + 2; const int64_t batch_size : batch_shape) {
+    sizes_.push_back(batch_size);
+    strides_.push_back(stride(from_back--));
+  }
 }
 
 int64_t Matrices::offset_of(int64_t index) const {
