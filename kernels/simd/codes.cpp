@@ -189,7 +189,8 @@ HWY_FLATTEN void multiply_pair_tile(const PairJob& job, int64_t first_row) {
       unrolled<kPanelVectors>([&](int n) HWY_ATTR { columns[n] = hn::LoadU(kIntegers, b + n * kLanes); });
       unrolled<kM>([&](int m) HWY_ATTR {
         const Integers pair = broadcast_word(a + m * job.a_stride);
-        unrolled<kPanelVectors>([&](int n) HWY_ATTR { sums[m][n] = add_pair_products(pair, columns[n], sums[m][n]); });
+        unrolled<kPanelVectors>(
+            [&](int n) HWY_ATTR { sums[m][n] = in_one_register(add_pair_products(pair, columns[n], sums[m][n])); });
       });
       a += 2;
       b += kPanelWidth;

@@ -136,6 +136,15 @@ HWY_INLINE Integers add_pair_products(Integers a, Integers b, Integers sum) {
 #endif
 }
 
+/// Gives back a sum of a loop. Without this, GCC may carry it round the loop twice, as two types of vector, and so run
+/// out of registers.
+HWY_INLINE Integers in_one_register(Integers sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
+
 /// The uint8 that QuantizeLinear gives, as a float. NaN gives 0.
 HWY_INLINE Vector quantized(Vector x, Vector scale, Vector zero_point) {
   const Vector level = hn::Add(hn::Round(hn::Div(x, scale)), zero_point);
