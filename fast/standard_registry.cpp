@@ -14,15 +14,16 @@ const Registry& standard_registry() {
     add_plain_operators(registry, {attention_for, resample});
     for (const auto add : {add_fused_attention, add_fused_convolutions, add_fused_normalizations, add_fused_pointwise,
                            add_fused_products, add_fused_quantization, add_fused_decoding, add_fused_recurrent,
-                           add_programs, add_tuned_kernels}) {
+                           add_fused_sizes, add_programs, add_tuned_kernels}) {
       add(registry);
     }
     add_shape_inference(registry);
-    // Within a stage, a node is offered to the rules in this order.
+    // Within a stage, a node is offered to the rules in this order. The passes run in it too.
     for (const auto add :
-         {add_simplifications, add_widening, add_quantization_rules, add_recognitions, add_attention_rules,
-          add_linear_rules, add_conv_rules, add_held_weight_rules, add_integer_rules, add_epilogue_rules,
-          add_normalization_rules, add_recurrent_rules, add_cache_rules, add_pointwise_rules, add_program_passes}) {
+         {add_size_list_pass, add_simplifications, add_size_rules, add_widening, add_quantization_rules,
+          add_recognitions, add_attention_rules, add_linear_rules, add_conv_rules, add_held_weight_rules,
+          add_integer_rules, add_epilogue_rules, add_normalization_rules, add_recurrent_rules, add_cache_rules,
+          add_pointwise_rules, add_program_passes}) {
       add(registry);
     }
     registry.seal();

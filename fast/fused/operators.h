@@ -13,6 +13,7 @@ void add_fused_pointwise(Registry& ops);
 void add_fused_products(Registry& ops);
 void add_fused_quantization(Registry& ops);
 void add_fused_recurrent(Registry& ops);
+void add_fused_sizes(Registry& ops);
 void add_programs(Registry& ops);
 void add_tuned_kernels(Registry& ops);
 

@@ -7,6 +7,8 @@ namespace rushlight::fast {
 
 void add_shape_inference(Registry& ops);
 void add_simplifications(Registry& ops);
+void add_size_list_pass(Registry& ops);
+void add_size_rules(Registry& ops);
 void add_widening(Registry& ops);
 void add_quantization_rules(Registry& ops);
 void add_held_weight_rules(Registry& ops);

@@ -176,7 +176,15 @@ KnownShape spelled(const Operands& in, size_t index) {
 
 KnownShape reshape(const Operands& in) {
   KnownShape shape = in.node.opset >= 5 ? spelled(in, 1) : KnownShape{};
-  if (shape.sizes) std::ranges::replace(*shape.sizes, 0, kFree);
+  if (!shape.sizes) return shape;
+  Sizes& sizes = *shape.sizes;
+  std::ranges::replace(sizes, 0, kFree);
+  // One size that is not spelled out is what the others leave of the elements.
+  const std::optional<Sizes>& given = in.graph.shape(in.node.inputs[0]).sizes;
+  if (given && product(*given) != kFree && std::ranges::count(sizes, kFree) == 1) {
+    int64_t& rest = *std::ranges::find(sizes, kFree) = 1;
+    rest = product(*given) / product(sizes);
+  }
   return shape;
 }
 
