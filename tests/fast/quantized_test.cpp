@@ -33,7 +33,8 @@ void check_rounds_rightly(const Model& quantized, const Model& real, const Value
   REQUIRE(y.sizes() == exact.sizes());
   CHECK(y.scalar_type() == zero_point.scalar_type());
   CHECK((y - levels).abs().max().item<double>() < 0.501);
-  CHECK(y.to(at::kFloat).std().item<double>() > 0);  // Not all saturated.
+  // A result at either end of its range would be right for many a wrong sum.
+  CHECK(((y > y.min()) & (y < y.max())).to(at::kFloat).mean().item<double>() > 0.2);
   CHECK(declined_operators(quantized, inputs).empty());
 }
 
@@ -73,10 +74,10 @@ TEST_CASE("A quantized convolution has one kernel, whatever its spelling, types 
   const Tensor w = bytes(shape, w_type);
   const Tensor scales = at::rand(each) + 0.5;
   const Weights weights{{"xs", scalar(0.02F)},
-                        {"xz", bytes({}, x_type, 20)},
+                        {"xz", bytes({}, x_type, 5)},
                         {"w", w},
                         {"ws", scales},
-                        {"wz", bytes(each, w_type, w_type == at::kByte ? 9 : 0)},
+                        {"wz", bytes(each, w_type, w_type == at::kByte ? 4 : 0)},
                         {"b", at::randint(-2000, 2000, {shape[0]}, at::kInt)},
                         {"bs", scales * 0.02F},
                         {"ys", scalar(static_cast<float>(std::sqrt(w[0].numel())))},
