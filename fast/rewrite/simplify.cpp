@@ -51,6 +51,10 @@ std::optional<Patch> drop_identity(const Node& node, const GraphView& graph) {
     const Tensor* training = node.has_input(2) ? graph.constant_tensor(node.inputs[2]) : nullptr;
     is_identity = (!node.has_output(1) || graph.uses(node.outputs[1]) == 0) &&
                   (!node.has_input(2) || (training && !training->any().item<bool>()));
+  } else if (node.is("Concat") && node.inputs.size() == 1) {
+    const int64_t rank = graph.shape(node.inputs[0]).rank().value_or(0);
+    const auto axis = node.attr<int64_t>("axis", 1);
+    is_identity = axis >= -rank && axis < rank;
   } else if (node.is("Cast") && node.opset >= 6 && keeps_types(graph.target())) {
     // A half-precision value may be held as a float, which the Cast then rounds.
     const bool may_round = is_half(type);
@@ -178,7 +182,7 @@ std::optional<Patch> evaluated(const Node& node, const GraphView& graph) {
 }
 
 void add_simplifications(Registry& ops) {
-  ops.add(Rule{"drop_identity", Stage::kSimplify, {"Identity", "Dropout", "Cast"}, drop_identity});
+  ops.add(Rule{"drop_identity", Stage::kSimplify, {"Identity", "Dropout", "Cast", "Concat"}, drop_identity});
   ops.add(Rule{"settle_cast_like", Stage::kSimplify, {"CastLike"}, settle_cast_like});
   ops.add(Rule{"fold_constants", Stage::kSimplify, {}, fold_constants});
   ops.add(Rule{"sink_constants", Stage::kSimplify, {"If", "Loop", "Scan", "SequenceMap"}, sink_constants});

@@ -97,6 +97,19 @@ TEST_CASE("A cache that is given away grows in place, and no earlier result chan
   CHECK(!kept.is_alias_of(caches.back()));
 }
 
+TEST_CASE("A Concat of the cache alone does not hide that it grows", "[fast][decoding]") {
+  const auto model = [](int axis) {
+    return model_of(
+        text("g (float[2,T] past, float[2,1] x) => (y) {{ all = Concat <axis = {}> (past)  "
+             "y = Concat <axis = 1> (all, x) }}",
+             axis));
+  };
+  const Values inputs{at::randn({2, 3}), at::randn({2, 1})};
+  CHECK(fast_operators(model(-1)) == Names{"fused Concat"});
+  check_plans_agree(model(-1), inputs);
+  CHECK_THROWS_WITH(run(Session(model(2)), inputs), ContainsSubstring("axis 2"));
+}
+
 TEST_CASE("A Loop's state grows in place", "[fast][decoding]") {
   const Model model =
       model_of(R"(g (float[2,T] start, float[2,1] x) => (last, sums) <int64 n = {200}, bool always = {1}> {
