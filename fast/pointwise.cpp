@@ -29,6 +29,8 @@ PointwiseOp quantizing(const Node& node, const simd::Quantization& by, ElementTy
 std::optional<PointwiseOp> as_pointwise(const Node& node, const TypeOf& type_of) {
   if (const auto* by = details_of<Quantize>(&node)) return quantizing(node, *by, ElementType::kUInt8);
   if (const auto* by = details_of<Dequantize>(&node)) return quantizing(node, *by, ElementType::kFloat);
+  if (node.domain == kDomain && node.op_type == "RoundToHalf")
+    return PointwiseOp{simd::find_pointwise(node.op_type), {{node.inputs[0]}}};
   PointwiseOp op{node.domain.empty() && node.opset >= 7 ? simd::find_pointwise(row_name(node)) : nullptr};
   if (!op.function) return std::nullopt;
   const Role role = op.function->role;

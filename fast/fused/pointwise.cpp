@@ -95,6 +95,8 @@ void add_fused_pointwise(Registry& ops) {
                        direct ? Attempt([=](Call& call) { return direct(call) || stream(call); }) : stream);
   });
   add_fused(ops, "Gate", apply_gate);
+  // This says what the node means. It mostly runs as a step of a stream instead.
+  add_fused(ops, "RoundToHalf", [](const Tensor& x) { return x.to(at::kHalf).to(at::kFloat); });
 }
 
 }  // namespace rushlight::fast

@@ -25,6 +25,15 @@ std::optional<Patch> expand_small_power(const Node& node, const GraphView& graph
   return Patch{.nodes = {product(x, square), product(square, node.outputs[0])}};
 }
 
+// A model in float16 casts to that type around each normalization. The next node takes floats, so the Cast only rounds.
+std::optional<Patch> join_rounding_casts(const Node& node, const GraphView& graph) {
+  const Node* first = graph.sole_producer(node.inputs[0], "Cast");
+  const bool rounds = first && node.opset >= 6 && graph.element_type(first->inputs[0]) == ElementType::kFloat &&
+                      graph.element_type(node.inputs[0]) == ElementType::kFloat16 &&
+                      node.attr<int64_t>("to") == std::to_underlying(ElementType::kFloat);
+  return rounds ? std::optional(Patch::replace_with(fused_node("RoundToHalf", node, first->inputs))) : std::nullopt;
+}
+
 // For each value that pointwise nodes compute from one tensor of bytes and from scalars alone, that tensor.
 absl::flat_hash_map<std::string, std::string> find_functions_of_bytes(const Graph& graph, const GraphView& view) {
   absl::flat_hash_map<std::string, std::string> arguments;
@@ -90,6 +99,7 @@ void group_pointwise_nodes(Graph& graph, const GraphView& view) {
 
 void add_pointwise_rules(Registry& ops) {
   add_cpu_rule(ops, {"expand_small_power", Stage::kLower, {"Pow"}, expand_small_power});
+  add_cpu_rule(ops, {"join_rounding_casts", Stage::kFuse, {"Cast"}, join_rounding_casts});
   ops.add(Pass(group_pointwise_nodes));
 }
 

@@ -331,7 +331,8 @@ void add_shape_inference(Registry& ops) {
               kDomain + ":Dequantize",
               kDomain + ":Flip",
               kDomain + ":Gate",
-              kDomain + ":Quantize"},
+              kDomain + ":Quantize",
+              kDomain + ":RoundToHalf"},
              like_input);
   ops.set_output_shape("DynamicQuantizeLinear", [](const Node& node, size_t output, const GraphView& graph) {
     return output == 0 ? graph.shape(node.inputs[0]) : of_rank(0);

@@ -90,6 +90,7 @@ std::vector<PointwiseFunction> pointwise_table() {
       row("Reciprocal", kArithmetic, [](V x) HWY_ATTR { return hn::Div(splat(1), x); }),
       row("Relu", kActivation, [](V x) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); }),
       row("Round", kArithmetic, [](V x) HWY_ATTR { return hn::Round(x); }),
+      row("RoundToHalf", kArithmetic, [](V x) HWY_ATTR { return widened(hn::DemoteTo(kHalves, x)); }),
       row("Sigmoid", kActivation, [](V x) HWY_ATTR { return sigmoid(x); }),
       row("Sin", kArithmetic, [](V x) HWY_ATTR { return circular<false>(x); }),
       row("Softsign", kActivation, [](V x) HWY_ATTR { return hn::Div(x, hn::Add(hn::Abs(x), splat(1))); }),

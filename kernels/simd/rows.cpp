@@ -274,7 +274,6 @@ HWY_FLATTEN void widen_halves(float* out, const void* halves, int64_t count) {
 }
 
 HWY_FLATTEN void round_to_halves(void* halves, const float* row, int64_t count) {
-  constexpr hn::Rebind<hwy::float16_t, Lanes> kHalves;
   auto* out = static_cast<hwy::float16_t*>(halves);
   for_vectors(count, [&](int64_t i, auto at) HWY_ATTR {
     const auto rounded = hn::DemoteTo(kHalves, at.load(row + i));

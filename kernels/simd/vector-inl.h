@@ -102,15 +102,19 @@ HWY_INLINE Vector leak(Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x,
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a); }
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a); }
 
-template <class Access = Whole>
-HWY_INLINE Vector load_halves(const void* from, Access access = {}) {
-  constexpr hn::Rebind<hwy::float16_t, Lanes> kHalves;
-  const auto* halves = static_cast<const hwy::float16_t*>(from);
-  const Vector x = hn::PromoteTo(
-      kFloats, std::is_same_v<Access, Whole> ? hn::LoadU(kHalves, halves) : hn::LoadN(kHalves, halves, access.count));
+inline constexpr hn::Rebind<hwy::float16_t, Lanes> kHalves;
+
+HWY_INLINE Vector widened(hn::Vec<hn::Rebind<hwy::float16_t, Lanes>> halves) {
+  const Vector x = hn::PromoteTo(kFloats, halves);
   if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return x;
   // Where Highway has no instruction for it, infinity and NaN become finite numbers beyond the range of float16.
   return hn::Or(x, hn::IfThenElseZero(hn::Ge(hn::Abs(x), splat(0x1p16F)), splat(HUGE_VALF)));
+}
+
+template <class Access = Whole>
+HWY_INLINE Vector load_halves(const void* from, Access access = {}) {
+  const auto* halves = static_cast<const hwy::float16_t*>(from);
+  return widened(std::is_same_v<Access, Whole> ? hn::LoadU(kHalves, halves) : hn::LoadN(kHalves, halves, access.count));
 }
 
 /// The four bytes at an address in each lane.

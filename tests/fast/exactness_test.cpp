@@ -173,6 +173,18 @@ TEST_CASE("Half-precision values stay in float between nodes, and round at Casts
               {of("float16", "[[3,5]]")});
 }
 
+TEST_CASE("A Cast to float16 and back is one step, which rounds every tie and limit as the standard does", "[fast]") {
+  const Model model = model_of("g (float[N] x) => (y) { h = Cast <to = 10> (x)  f = Cast <to = 1> (h)  y = Neg (f) }");
+  CHECK(fast_operators(model) == Names{"fused Pointwise"});
+  const Tensor halves = at::arange(INT16_MIN, INT16_MAX, at::kShort).view(at::kHalf).to(at::kFloat);
+  const Tensor ties =
+      at::cat({(halves.slice(0, 1) + halves.slice(0, 0, -1)) / 2, floats("[65520,-65520,1e30]").tensor()});
+  const Tensor x = at::cat({halves, ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2)});
+  check_equal(run(Session(model), {x}), {-x.to(at::kHalf).to(at::kFloat)}, {0, 0});
+  check_equal(run(Session(model_of("g (float[N] x) => (y) { y = Cast <to = 10> (x) }")), {x}), {x.to(at::kHalf)},
+              {0, 0});
+}
+
 TEST_CASE("Half-precision constants are folded in float", "[fast]") {
   const Model model =
       model_of("g (float16[2] x) => (y) { s = Mul (c, c)  t = Transpose (s)  r = Sqrt (t)  y = Add (x, r) }", 21,
