@@ -19,9 +19,7 @@ using Binding = std::map<std::string, std::string>;  // From type variables to t
 std::string inside(const std::string& type) {
   return type.substr(type.find('(') + 1, type.rfind(')') - type.find('(') - 1);
 }
-std::string element_name(const std::string& type) {
-  return type.find('(') == std::string::npos ? type : element_name(inside(type));
-}
+std::string element_name(const std::string& type) { return type.contains('(') ? element_name(inside(type)) : type; }
 ElementType element_of(const std::string& type) {
   return element_type_from_name(element_name(type)).value_or(ElementType::kUndefined);
 }

@@ -44,7 +44,7 @@ constexpr std::string_view kJumping =
     " Binarizer Ceil DynamicQuantizeLSTM DynamicQuantizeMatMul Floor Hardmax LabelEncoder Mod OneHotEncoder Round "
     "Shrink Sign ThresholdedRelu TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ";
 
-bool is_among(const Node& node, std::string_view list) { return list.find(" " + node.op_type + " ") != list.npos; }
+bool is_among(const Node& node, std::string_view list) { return list.contains(" " + node.op_type + " "); }
 
 bool has_in_name(const Node& node, std::initializer_list<std::string_view> words) {
   return std::ranges::any_of(words, [&](std::string_view word) { return node.op_type.contains(word); });
@@ -70,7 +70,7 @@ double terms_of(const Node& node, const std::vector<Value>& inputs) {
                                     : weights                ? std::ssize(*weights)
                                                              : 16);
   }
-  if (op.find("Conv") != op.npos) {
+  if (op.contains("Conv")) {
     const size_t position = op == "QLinearConv" ? 3 : 1;
     if (position >= inputs.size() || !inputs[position].is_tensor()) return 1;
     const Tensor& weights = inputs[position].tensor();
