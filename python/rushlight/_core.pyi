@@ -70,6 +70,7 @@ class Session:
         gradients: bool,
         given_away: Sequence[str],
         into: dict[str, Any],
+        may_capture: bool,
         /,
     ) -> list[Any]: ...
 
