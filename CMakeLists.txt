@@ -97,17 +97,9 @@ else()
   list(APPEND left_out "/ops/image.cpp")
 endif()
 
-set(device_libraries)
-if(TARGET torch_cuda)
-  list(APPEND device_libraries torch_cuda)
-else()
-  list(APPEND left_out "/runtime/cuda/")
-endif()
-
 rushlight_add_objects(rushlight_support support)
-rushlight_add_objects(rushlight_runtime runtime EXCLUDE ${left_out}
-  LINK absl::flat_hash_map absl::flat_hash_set absl::node_hash_map onnx ${CMAKE_DL_LIBS} ${device_libraries})
-target_compile_definitions(rushlight_runtime PRIVATE RUSHLIGHT_WITH_CUDA_GRAPHS=$<TARGET_EXISTS:torch_cuda>)
+rushlight_add_objects(rushlight_runtime runtime
+  LINK absl::flat_hash_map absl::flat_hash_set absl::node_hash_map onnx ${CMAKE_DL_LIBS})
 rushlight_add_objects(rushlight_ops ops EXCLUDE ${left_out}
   LINK absl::flat_hash_map nlohmann_json::nlohmann_json PkgConfig::oniguruma re2::re2
        utf8proc::utf8proc ${optional_libraries})

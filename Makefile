@@ -8,8 +8,6 @@ FUZZ_SECONDS ?= 1200
 PROGRAM := build/bin/rushlight
 # The environment's GCC searches this folder by itself; clang must be told.
 CLANG_FLAGS := -fPIC -fopenmp -pthread -idirafter"$(CURDIR)/.env/include"
-# For clang-tidy to read runtime/cuda. The environment's libtorch has its CUDA headers, less one that is generated.
-CUDA_FLAGS = -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE $(addprefix -isystem,$(abspath $(wildcard .torch/lib/python3.12/site-packages/nvidia/cu??/include)))
 CXX_FILES = $(shell find support runtime ops kernels fast toolkit cli python examples fuzz tests bench cmake -name '*.cpp' -o -name '*.h')
 
 .PHONY: build all demo test peer-test bench package package-test cuda-archive sanitize races fuzz lint format docs clean
@@ -72,7 +70,7 @@ fuzz: build/sanitize/build.ninja all
 	$(BIN)/cmake --build --preset sanitize --parallel $(JOBS) --target fuzz_model fuzz_values
 	fuzz/run.sh $(FUZZ_SECONDS)
 
-lint: .env/.ready .peers/.ready .torch/.ready
+lint: .env/.ready .peers/.ready
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/python cmake/check_includes.py
 	$(BIN)/ruff format --check
@@ -83,7 +81,7 @@ lint: .env/.ready .peers/.ready .torch/.ready
 	$(BIN)/clang-22 -x c++-header -std=c++23 -O2 -DNDEBUG $(CLANG_FLAGS) -fpch-instantiate-templates \
 		cmake/pch.h -o build/lint/pch
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/lint \
-		$(addprefix --extra-arg=,$(CLANG_FLAGS) $(CUDA_FLAGS) -include-pch "$(CURDIR)/build/lint/pch")
+		$(addprefix --extra-arg=,$(CLANG_FLAGS) -include-pch "$(CURDIR)/build/lint/pch")
 
 format: .env/.ready
 	@$(BIN)/clang-format -i $(CXX_FILES)

@@ -40,7 +40,7 @@ ExitStatus bench_command(const Arguments& arguments) {
   const double load = loading.milliseconds();
   Feeds feeds = gather_inputs(arguments.inputs, session);
   for (auto& [name, value] : feeds) value = move_to(session.device(), value);
-  const RunOptions options{.stop = arguments.stop, .may_capture = true};
+  const RunOptions options{.stop = arguments.stop};
   const auto time_run = [&] {
     const Stopwatch watch;
     session.run(feeds, options);

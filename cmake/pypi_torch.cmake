@@ -14,15 +14,3 @@ target_link_libraries(torch INTERFACE
   "-Wl,--push-state,--no-as-needed,${torch_libraries}/libtorch.so,--pop-state"
   "${torch_libraries}/libtorch_cpu.so" "${torch_libraries}/libc10.so")
 target_link_options(torch INTERFACE LINKER:--allow-shlib-undefined)
-
-# The target `torch_cuda`, for CUDA graphs. NVIDIA's packages beside torch have the headers.
-file(GLOB cuda_folder "${RUSHLIGHT_TORCH_PACKAGE}/../nvidia/cu[0-9][0-9]")
-if(EXISTS "${torch_libraries}/libtorch_cuda.so" AND EXISTS "${cuda_folder}/include/crt" AND EXISTS "${cuda_folder}/include/nv")
-  file(GLOB cuda_runtime "${cuda_folder}/lib/libcudart.so.*")
-  add_library(torch_cuda INTERFACE IMPORTED)
-  target_include_directories(torch_cuda SYSTEM INTERFACE "${cuda_folder}/include")
-  target_link_libraries(torch_cuda INTERFACE
-    "${torch_libraries}/libtorch_cuda.so" "${torch_libraries}/libc10_cuda.so" "${cuda_runtime}")
-else()
-  message(STATUS "Building without CUDA graphs, which need a torch with CUDA, nvidia-cuda-cccl and nvidia-cuda-crt")
-endif()

@@ -15,8 +15,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +24,8 @@ import torch
 from models import networks
 
 HOME = Path(__file__).resolve().parent
-DEVICE_TESTS = ("[device]~[simulated]", "[coverage]", "[ops]", "Each element of a random graph*")
 SECONDS = 0.5
 ROUNDS = 3
-NEW_TOKENS = 64
-LARGEST_DIFFERENCE = 1e-4  # Rounding to TF32 would exceed it.
-
-Tensors = dict[str, torch.Tensor]
 
 
 def restart_with_libraries() -> None:
@@ -52,41 +45,39 @@ def rushlight(*arguments: object) -> Any:
     return json.loads(done.stdout)
 
 
-def passes(*command: str | Path) -> bool:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(done.stdout.strip())
-    return done.returncode == 0
+def check_tests(device: str) -> bool:
+    """Whether the tests that a checkout runs on its simulated device pass on a real one, and those of the module."""
+    tags = "[device]~[simulated],[coverage],[ops]"
+    commands: list[list[str | Path]] = [
+        [HOME / "bin/rushlight_tests", tags, "--device", device, "--cases", HOME / "cases"],
+        [sys.executable, "-m", "pytest", "-q", HOME / "test_cuda.py"],
+    ]
+    failures = [command for command in commands if subprocess.run(command).returncode != 0]
+    return not failures
 
 
-def check_tests(tests: str, device: str) -> bool:
-    """Whether some tests that a checkout runs on its simulated device pass on a real one."""
-    return passes(HOME / "bin/rushlight_tests", tests, "--device", device, "--cases", HOME / "cases")
-
-
-def check_cases(plan: str, device: str) -> bool:
+def check_cases(device: str) -> bool:
     """Whether every case that passes on the CPU passes on the device."""
-    cpu, gpu = (rushlight("test", HOME / "cases", "--plan", plan, "--device", place) for place in ("cpu", device))
-    print(f"{plan} plan: of {len(cpu['cases'])} cases, {cpu['passed']} pass on the CPU and {gpu['passed']} on {device}")
-    pairs = zip(cpu["cases"], gpu["cases"], strict=True)
-    missed = [case for on_cpu, case in pairs if on_cpu["status"] == "pass" != case["status"]]
-    for case in missed:
-        print(f"  {case['name']}: {case['message']}")
-    return not missed
+    is_good = True
+    for plan in ("plain", "fast"):
+        reports = {
+            place: rushlight("test", HOME / "cases", "--plan", plan, "--device", place) for place in {"cpu", device}
+        }
+        print(
+            f"{plan} plan:",
+            ", ".join(f"{r['passed']} of {len(r['cases'])} cases pass on {place}" for place, r in reports.items()),
+        )
+        for on_cpu, case in zip(reports["cpu"]["cases"], reports[device]["cases"], strict=True):
+            if on_cpu["status"] == "pass" != case["status"]:
+                print(f"  {case['name']}: {case['message']}")
+                is_good = False
+    return is_good
 
 
-def check_network(model: Path, device: str) -> bool:
-    """Whether the device's values are as close to float64 as rounding allows."""
-    report = rushlight("compare", model, "--load-inputs", model.with_suffix(".npz"), "--against", f"--device {device}")
-    print(f"{model.stem}: {report['verdict']} over {report['values_checked']} values")
-    for culprit in report["culprits"][:3]:
-        print(f"  {culprit['cause']} in {culprit['op']} {culprit['node']}: {culprit['detail']}")
-    return bool(report["verdict"] == "match")
-
-
-def median_ms(run: Callable[[], object], device: str, least_runs: int = 5) -> float:
+def median_ms(run: Callable[[], object], device: str) -> float:
     times: list[float] = []
     end = time.perf_counter() + SECONDS
-    while len(times) < least_runs or time.perf_counter() < end:
+    while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()
         run()
         torch.cuda.synchronize(device)
@@ -94,70 +85,52 @@ def median_ms(run: Callable[[], object], device: str, least_runs: int = 5) -> fl
     return statistics.median(times)
 
 
-def print_times(timers: dict[str, Callable[[], float]]) -> None:
-    """Each way of running takes its turn in each round."""
+def time_network(network: networks.Network, model: Path, inputs: Path, device: str) -> None:
+    """Each way of running takes its turn in each round. Inputs start on the device, and outputs stay there."""
+    module = network.module.to(device)
+    tensors = {name: tensor.to(device) for name, tensor in network.inputs.items()}
+
+    def eager() -> float:
+        with torch.inference_mode():
+            return median_ms(lambda: module(*tensors.values()), device)
+
+    def program() -> float:
+        arguments = ["bench", model, "--load-inputs", inputs, "--device", device, "--seconds", SECONDS]
+        return float(rushlight(*arguments)["p50_ms"])
+
+    provider = ("CUDAExecutionProvider", {"device_id": torch.device(device).index or 0})
+    session = importlib.import_module("rushlight").InferenceSession(model, providers=[provider])
+    timers: dict[str, Callable[[], float]] = {
+        "eager PyTorch": eager,
+        "command line": program,
+        "Python": lambda: median_ms(lambda: session.run(None, tensors), device),
+    }
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
     medians = {name: statistics.median(times[name] for times in rounds) for name in timers}
     for name, median in medians.items():
         print(f"  {name}: {median:.2f} ms ({medians['eager PyTorch'] / median:.2f}×)")
 
 
-def time_generation(runs: dict[str, Callable[[Tensors], Any]], first: Tensors, device: str) -> None:
-    """The time of a step when each step's cache is fed to the next, so that no two steps have the same shapes."""
-
-    def generate(run: Callable[[Tensors], Any]) -> None:
-        tensors = first
-        for _ in range(NEW_TOKENS):
-            logits, *cache = run(tensors)
-            tensors = dict(zip(first, [logits.argmax(-1), *cache], strict=True))
-
-    def step_ms(run: Callable[[Tensors], Any]) -> float:
-        return median_ms(partial(generate, run), device, least_runs=1) / NEW_TOKENS
-
-    print(f"  a step of {NEW_TOKENS}, as the cache grows:")
-    print_times({name: partial(step_ms, run) for name, run in runs.items()})
-
-
-def time_network(network: networks.Network, model: Path, device: str) -> bool:
-    """Inputs start on the device, and outputs stay there. Returns whether the last results are PyTorch's."""
-    module = network.module.to(device)
-    tensors = {name: tensor.to(device) for name, tensor in network.inputs.items()}
-
-    def eager(inputs: Tensors) -> Any:
-        with torch.inference_mode():
-            return module(*inputs.values())
-
-    def in_python(captures: bool) -> Callable[[Tensors], Any]:
-        settings = {"device_id": torch.device(device).index or 0, "enable_cuda_graph": captures}
-        provider = ("CUDAExecutionProvider", settings)
-        return partial(importlib.import_module("rushlight").InferenceSession(model, providers=[provider]).run, None)
-
-    def program() -> float:
-        arguments = ["--load-inputs", model.with_suffix(".npz"), "--device", device, "--seconds", SECONDS]
-        return float(rushlight("bench", model, *arguments)["p50_ms"])
-
-    print(f"{model.stem}:")
-    runs = {"eager PyTorch": eager, "Python": in_python(True), "Python, without graphs": in_python(False)}
-    timers: dict[str, Callable[[], float]] = {
-        name: partial(median_ms, partial(run, tensors), device) for name, run in runs.items()
-    }
-    print_times(timers | {"command line": program})
-    expected, actual = eager(tensors), runs["Python"](tensors)[0]
-    is_decoder = isinstance(expected, tuple)
-    if is_decoder:
-        time_generation(runs, tensors, device)
-        expected = expected[0]
-    difference = float((actual - expected).norm() / expected.norm())
-    print(f"  the result is {difference:.1e} from PyTorch's")
-    return difference < LARGEST_DIFFERENCE
-
-
-def export(name: str, folder: Path) -> networks.Network:
+def check_network(name: str, folder: Path, device: str) -> bool:
+    """Whether the device's outputs are as close to float64 as rounding allows, as the CPU's are."""
     torch.manual_seed(0)
     network = networks.ON_CUDA[name]()
-    feeds: dict[str, Any] = network.export(folder / f"{name}.onnx")
-    np.savez(folder / f"{name}.npz", **feeds)
-    return network
+    model = folder / f"{name}.onnx"
+    feeds: dict[str, Any] = network.export(model)
+    np.savez(folder / "inputs.npz", **feeds)
+    common = [model, "--load-inputs", folder / "inputs.npz"]
+    outputs = {}
+    for place in {"cpu", device}:
+        rushlight("run", *common, "--device", place, "--save-outputs", folder / "outputs.npz")
+        outputs[place] = next(iter(np.load(folder / "outputs.npz").values()))
+    difference = np.linalg.norm(outputs[device] - outputs["cpu"]) / np.linalg.norm(outputs["cpu"])
+    report = rushlight("compare", *common, "--against", f"--device {device}")
+    print(f"{name}: {report['verdict']} over {report['values_checked']} values, {difference:.1e} from the CPU")
+    for culprit in report["culprits"][:3]:
+        print(f"  {culprit['cause']} in {culprit['op']} {culprit['node']}: {culprit['detail']}")
+    time_network(network, model, folder / "inputs.npz", device)
+    model.unlink()
+    return bool(report["verdict"] == "match")
 
 
 def main() -> None:
@@ -170,19 +143,12 @@ def main() -> None:
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name(device)}", flush=True)
     warnings.simplefilter("ignore")
     torch.backends.cudnn.allow_tf32 = False
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        # The checks are processes that run side by side. All have ended before anything is timed.
-        with ThreadPoolExecutor() as pool:
-            checks = [pool.submit(check_tests, tests, device) for tests in DEVICE_TESTS]
-            checks.append(pool.submit(passes, sys.executable, "-m", "pytest", "-q", HOME / "test_cuda.py"))
-            checks += [pool.submit(check_cases, plan, device) for plan in ("plain", "fast")]
-            exported = {}
-            for name in networks.ON_CUDA:
-                exported[name] = export(name, folder)
-                checks.append(pool.submit(check_network, folder / f"{name}.onnx", device))
-        results = [check.result() for check in checks]
-        results += [time_network(network, folder / f"{name}.onnx", device) for name, network in exported.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        results = [
+            check_tests(device),
+            check_cases(device),
+            *(check_network(name, Path(folder), device) for name in networks.ON_CUDA),
+        ]
     sys.exit(0 if all(results) else 1)
 
 

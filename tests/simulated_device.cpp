@@ -6,13 +6,12 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <numbers>
 #include <set>
-
-#include "tests/simulated_graph.h"
 
 namespace rushlight::test {
 namespace {
@@ -21,29 +20,27 @@ using at::Tensor;
 
 constexpr auto kType = c10::DeviceType::PrivateUse1;
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+// With this bit an address is invalid, so code that reads device memory directly crashes.
+constexpr uintptr_t kInvalid = uintptr_t{1} << 60;
 
 // The copies that the fallback makes stand for work on the device, not for traffic.
 thread_local int fallback_depth = 0;
 
+void* flipped(const void* address) {
+  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) ^ kInvalid);  // NOLINT(performance-no-int-to-ptr)
+}
+
 thread_local c10::StreamId current_stream = 0;
 
-SimulatedGraph* recording_graph() { return fallback_depth == 0 ? SimulatedGraph::capturing() : nullptr; }
-
 void count_wait() {
-  TORCH_CHECK(!recording_graph(), "a capture cannot wait for the device");
   if (fallback_depth == 0) ++traffic().waits;
 }
 
 struct Memory final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     TORCH_CHECK_WITH(OutOfMemoryError, size <= device_capacity(), "the device is out of memory");
-    using Owner = std::shared_ptr<Block>;
-    const Owner block = std::make_shared<Block>(size);
-    if (SimulatedGraph* graph = SimulatedGraph::capturing()) graph->reserve(block);
-    return {flipped(block->address()),
-            new Owner(block),
-            [](void* owner) { delete static_cast<Owner*>(owner); },
-            {kType, 0}};
+    void* block = c10::alloc_cpu(size + 1);
+    return {flipped(block), block, c10::free_cpu, {kType, 0}};
   }
   void copy_data(void* to, const void* from, size_t size) const override {
     std::memcpy(flipped(to), flipped(from), size);
@@ -73,14 +70,16 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetDefaultCPUAllocator(); }
 };
 
+Tensor on_host(const Tensor& x) {
+  return x.is_cpu() || x.numel() == 0
+             ? x
+             : at::from_blob(flipped(x.const_data_ptr()), x.sizes(), x.strides(), x.scalar_type());
+}
+
 Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   if (to.numel() == 0) return to;
   if (to.is_cpu() || (from.is_cpu() && !non_blocking)) count_wait();
   if (fallback_depth == 0 && from.is_cpu()) traffic().bytes_written += static_cast<int64_t>(from.nbytes());
-  if (SimulatedGraph* graph = recording_graph()) {
-    TORCH_CHECK(!from.is_cpu(), "a graph would copy from memory of the host that is gone");
-    graph->add_copy(from, to);
-  }
   on_host(to).copy_(on_host(from));
   return to;
 }
@@ -115,9 +114,7 @@ void check_as_cuda_would(const std::string& name, c10::ArrayRef<c10::IValue> arg
 }
 
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const torch::jit::Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
-  check_as_cuda_would(op.schema().name(), arguments);
-  SimulatedGraph* graph = recording_graph();
+  check_as_cuda_would(op.schema().name(), torch::jit::last(stack, op.schema().arguments().size()));
   ++fallback_depth;
   const auto leave = c10::make_scope_exit([] { --fallback_depth; });
   try {
@@ -128,7 +125,6 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     if (says("out of bounds") || says("index out of range") || says("out of DATA bounds")) ++traffic().bad_indices;
     throw;
   }
-  if (graph) graph->add_kernel(op, arguments, torch::jit::last(stack, op.schema().returns().size()).vec());
 }
 
 // CUDA gives a product with a row of biases to cuBLASLt, which ignores NoTF32Guard.
@@ -193,7 +189,6 @@ at::Device simulated_device() {
     c10::register_privateuse1_backend("simulated");
     at::RegisterPrivateUse1HooksInterface(&hooks);
     c10::SetAllocator(kType, &memory);
-    graph_support(kType) = {[] { return std::make_unique<SimulatedGraph>(); }, [] { return device_capacity(); }};
     return at::Device(kType, 0);
   }();
   return kDevice;

@@ -73,12 +73,6 @@ Values run(const Session& session, const Values& inputs, const RunOptions& optio
   return session.run(feeds, options);
 }
 
-Values run_replayed(const Session& session, const Values& inputs) {
-  constexpr int kRunsBeforeAReplay = 6;  // Three, and three more if integers from the host turn out to be sizes.
-  for (int i = 0; i < kRunsBeforeAReplay; ++i) run(session, inputs, {.may_capture = true});
-  return run(session, inputs);
-}
-
 Values on_device(Values values) {
   for (Value& value : values) value = move_to(test_device(), value);
   return values;
@@ -116,8 +110,6 @@ void check_model(const Model& model, const Values& inputs, const Values& expecte
     const Session session(model, {.plan = plan, .device = test_device()});
     check_equal(run(session, inputs), expected);
     check_equal(run(session, on_device(inputs)), expected);
-    INFO("replayed");
-    if (plan == PlanKind::kFast) check_equal(run_replayed(session, inputs), expected);
   }
   INFO("in float64");
   Values wide = run(Session(model, {.plan = PlanKind::kPlain, .precision = Precision::kFloat64}), inputs);

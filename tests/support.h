@@ -49,9 +49,6 @@ Model node_model(const std::string& op, int64_t opset, const Values& inputs, siz
 /// Feeds the inputs in order, skipping those that are none.
 Values run(const Session& session, const Values& inputs, const RunOptions& options = {});
 
-/// The same, in the first run that replays a recording, if the device can make one of this model.
-Values run_replayed(const Session& session, const Values& inputs);
-
 /// The values on the device of the tests. A few integers would otherwise stay on the host, and be computed there.
 Values on_device(Values values);
 

@@ -72,7 +72,7 @@ bool holds_torch(py::handle object) {
 // `stop` is no pointer, since pybind11 raises and drops an AttributeError each time it converts None to one.
 py::list run(const Session& session, const std::optional<Names>& wanted, const py::dict& given,
              const std::optional<std::stop_source>& stop, bool record_gradients, const Names& given_away,
-             const py::dict& into, bool may_capture) {
+             const py::dict& into) {
   const std::vector<ValueInfo>& outputs = session.outputs();
   c10::SmallVector<size_t> positions;
   for (size_t i = 0; wanted && i < wanted->size(); ++i) {
@@ -101,8 +101,7 @@ py::list run(const Session& session, const std::optional<Names>& wanted, const p
   }
   RunOptions options{.stop = stop ? stop->get_token() : std::stop_token{},
                      .record_gradients = record_gradients,
-                     .given_away = given_away,
-                     .may_capture = may_capture};
+                     .given_away = given_away};
   for (const auto& [name, destination] : into) {
     const std::optional<Value> tensor = to_writable(destination);
     if (!tensor)

@@ -70,7 +70,6 @@ class Session:
         gradients: bool,
         given_away: Sequence[str],
         into: dict[str, Any],
-        may_capture: bool,
         /,
     ) -> list[Any]: ...
 

@@ -67,7 +67,7 @@ class Module(torch.nn.Module):
         narrow = self._narrow | {info.name for info in declared if info.type != "tensor(double)"}
         is_widened = any(tensors[name].dtype == torch.float64 for name in narrow & tensors.keys())
         device = next((str(tensor.device) for tensor in tensors.values() if not tensor.is_cpu), "cpu")
-        outputs = self._session(device, "f64" if is_widened else "model").run(None, feeds, None, True, [], {}, False)
+        outputs = self._session(device, "f64" if is_widened else "model").run(None, feeds, None, True, [], {})
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def to_model(self) -> Model:

@@ -91,23 +91,12 @@ def set_default_logger_severity(level: int) -> None:
     """Has no effect: the library logs nothing."""
 
 
-def _as_flag(value: object) -> bool:
-    if str(value).lower() not in ("0", "1", "false", "true"):
-        raise Error(f"enable_cuda_graph must be true or false, not {value!r}")
-    return str(value).lower() in ("1", "true")
-
-
-def choose_device(
-    providers: Sequence[Provider] | None, options: Sequence[Mapping[str, Any]] | None
-) -> tuple[str, bool | None]:
-    """The device of the first provider that is available, and whether to capture CUDA graphs, if that is settled."""
+def choose_device(providers: Sequence[Provider] | None, options: Sequence[Mapping[str, Any]] | None) -> str:
+    """The device of the first provider that is available."""
     for index, provider in enumerate(providers or [CPU]):
         name, settings = (provider, options[index] if options else {}) if isinstance(provider, str) else provider
         if name in get_available_providers():
             if index > 0:
                 warnings.warn(f"using {name}, as the providers before it are not available", stacklevel=3)
-            if name == CPU:
-                return "cpu", False
-            captures = _as_flag(settings["enable_cuda_graph"]) if "enable_cuda_graph" in settings else None
-            return f"cuda:{settings.get('device_id', 0)}", captures
+            return f"cuda:{settings.get('device_id', 0)}" if name == CUDA else "cpu"
     raise Error(f"none of the providers {providers} is available; there is {get_available_providers()}")

@@ -1,7 +1,6 @@
 """onnxruntime's InferenceSession."""
 
 import copy
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +38,7 @@ class InferenceSession:
     ) -> None:
         self._source = sources.settled(path_or_bytes)
         self._options = copy.deepcopy(sess_options or SessionOptions())
-        self._device, self._captures = choose_device(providers, provider_options)
+        self._device = choose_device(providers, provider_options)
         self._compile()
 
     def _compile(self) -> None:
@@ -77,10 +76,7 @@ class InferenceSession:
         """
         feeds = input_feed if isinstance(input_feed, dict) else dict(input_feed)
         stop = run_options.stop if run_options else None
-        # During a capture, torch.cuda.synchronize() would fail in any other thread.
-        captures = threading.active_count() == 1 if self._captures is None else self._captures
-        destinations = dict(into) if into else {}
-        return self._session.run(output_names, feeds, stop, False, list(give_away), destinations, captures)
+        return self._session.run(output_names, feeds, stop, False, list(give_away), dict(into) if into else {})
 
     def get_inputs(self) -> list[NodeArg]:
         return self._session.inputs
@@ -111,9 +107,8 @@ class InferenceSession:
             if not files or not all(file.exists() for file in files) or _stamps(files) != self._stamps:
                 raise Error(f"cannot pickle the session: '{source}' has changed since it was loaded")
             source = sources.load(source).to_bytes()
-        return source, self._options, self._device, self._captures
+        return source, self._options, self._device
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._source, self._options, self._device = state[:3]
-        self._captures = state[3] if len(state) > 3 else None  # A pickle of 0.1.0 lacks it.
+        self._source, self._options, self._device = state
         self._compile()

@@ -24,8 +24,12 @@ class Checks {
       flags_[entry->second] = flags_[entry->second] | any;
     }
   }
-  Tensor flags() const { return flags_.empty() ? Tensor{} : at::stack(flags_); }
-  const Names& messages() const { return messages_; }
+  // Waits for the device, and throws for the first check that failed.
+  void settle() const {
+    if (flags_.empty()) return;
+    const Ints failed = to_ints(at::stack(flags_).cpu());
+    for (size_t i = 0; i < failed.size(); ++i) require(failed[i] == 0, "{}", messages_[i]);
+  }
 
  private:
   std::unordered_map<std::string, size_t> positions_;
@@ -39,23 +43,13 @@ thread_local Checks* current_checks = nullptr;
 
 thread_local const std::string* running_node = nullptr;
 
-QueuedRun queue_on_device(const Plan& plan, std::vector<Value> inputs, Context& context) {
+std::vector<Value> run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context) {
   Checks checks;
   const Override collecting(current_checks, &checks);
   std::vector<Value> values = plan.run(std::move(inputs), context);
   for (Value& value : values) value = move_to(context.device, value);
-  return {std::move(values), checks.flags(), checks.messages()};
-}
-
-void report_failures(const Tensor& failures, const Names& messages) {
-  const Ints failed = to_ints(failures.cpu());
-  for (size_t i = 0; i < failed.size(); ++i) require(failed[i] == 0, "{}", messages[i]);
-}
-
-std::vector<Value> run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context) {
-  QueuedRun run = queue_on_device(plan, std::move(inputs), context);
-  if (run.failures.defined()) report_failures(run.failures, run.messages);
-  return std::move(run.outputs);
+  checks.settle();
+  return values;
 }
 
 void fail_later_if(const Tensor& failed, std::string_view cause) {

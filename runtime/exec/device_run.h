@@ -5,17 +5,8 @@
 
 namespace rushlight {
 
-/// A run that the device has been given, and may not have done yet.
-struct QueuedRun {
-  std::vector<Value> outputs;  ///< On the device, as far as that holds them.
-  Tensor failures;             ///< A flag for each message. It is undefined if `fail_later_if` was never called.
-  Names messages;
-};
-
-QueuedRun queue_on_device(const Plan& plan, std::vector<Value> inputs, Context& context);
-/// Waits for the device, and throws the first message whose flag is set.
-void report_failures(const Tensor& failures, const Names& messages);
-/// Both of these. It waits only if there are flags to read.
+/// Queues the plan's work, and waits for it only if `fail_later_if` was called. The results are on the context's
+/// device, as far as that holds them.
 std::vector<Value> run_on_device(const Plan& plan, std::vector<Value> inputs, Context& context);
 
 /// The label of the node that is running on this thread, for the messages of its checks.

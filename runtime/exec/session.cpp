@@ -3,12 +3,11 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
-#include <array>
 #include <mutex>
 #include <set>
 #include <unordered_map>
 
-#include "runtime/exec/replays.h"
+#include "runtime/exec/device_run.h"
 #include "runtime/exec/results.h"
 #include "runtime/exec/streams.h"
 #include "runtime/exec/survey.h"
@@ -78,8 +77,6 @@ struct Session::State {
   mutable Graph overridable_graph;
   mutable std::once_flag overridable_compiled;
   mutable std::optional<Plan> overridable_plan;
-  // For each of the two plans, on an accelerator.
-  mutable std::array<Replays, 2> replays;
 
   ~State() {
     // Another stream than the one that the weights came by may still be reading them.
@@ -126,19 +123,6 @@ struct Session::State {
   const Plan& plan_for(bool overrides) const {
     if (overrides) std::call_once(overridable_compiled, [&] { overridable_plan = compile(overridable_graph, target); });
     return *(overrides ? overridable_plan : plan);
-  }
-
-  std::vector<Value> run(bool overrides, std::vector<Value> arguments, const RunOptions& options) const {
-    Context context;
-    context.device = target.device;
-    context.precision = target.precision;
-    context.observer = options.observer;
-    context.stop = options.stop;
-    const Plan& chosen = plan_for(overrides);
-    if (target.device.is_cpu()) return chosen.run(std::move(arguments), context);
-    if (target.plan == PlanKind::kPlain || options.observer)
-      return run_on_device(chosen, std::move(arguments), context);
-    return replays[overrides ? 1 : 0].run(chosen, target, std::move(arguments), context, options.may_capture);
   }
 };
 
@@ -205,8 +189,15 @@ std::vector<Value> Session::run(const Feeds& feeds, const RunOptions& options) c
     for (size_t i = 0; i < state.defaults.size(); ++i) bind(state.optional_inputs[i], &state.defaults[i]);
   }
 
+  Context context;
+  context.device = state.target.device;
+  context.precision = state.target.precision;
+  context.observer = options.observer;
+  context.stop = options.stop;
   try {
-    std::vector<Value> results = state.run(overrides, std::move(arguments), options);
+    const Plan& plan = state.plan_for(overrides);
+    std::vector<Value> results = context.device.is_cpu() ? plan.run(std::move(arguments), context)
+                                                         : run_on_device(plan, std::move(arguments), context);
     hand_over(results, state.outputs, options);
     return results;
   } catch (const std::exception& error) {

@@ -7,7 +7,6 @@
 #include <random>
 #include <vector>
 
-#include "runtime/exec/capture.h"
 #include "rushlight/value.h"
 
 namespace rushlight {
@@ -94,14 +93,11 @@ ShapeStore::~ShapeStore() { Ledger::instance().forget(*table_); }
 Item ShapeStore::find(const ShapeKey& key) const {
   const std::scoped_lock lock(table_->mutex);
   const auto found = table_->items.find(key);
-  if (found == table_->items.end()) return nullptr;
-  if (current_capture) current_capture->kept.push_back(found->second);
-  return found->second;
+  return found == table_->items.end() ? nullptr : found->second;
 }
 
 void ShapeStore::insert(const ShapeKey& key, Item item, size_t bytes) const {
-  // During a capture, the item's tensors have no values yet.
-  if (!current_capture && bytes <= kShapeCacheBudget - kBytesOfAnEntry)
+  if (bytes <= kShapeCacheBudget - kBytesOfAnEntry)
     Ledger::instance().add(*table_, key, std::move(item), bytes + kBytesOfAnEntry);
 }
 

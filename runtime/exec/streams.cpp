@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <mutex>
 
-#include "runtime/exec/capture.h"
 #include "rushlight/error.h"
 #include "support/text.h"
 
@@ -32,14 +31,6 @@ void load_compiler_builtins() {
   dlopen((folder_of(version_of) / text("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_LAZY);
 }
 
-// A device can fetch only from pinned memory by itself. libtorch never gives that back, so large copies wait instead.
-Tensor send(const Tensor& tensor, const at::TensorOptions& options) {
-  constexpr size_t kMostStagedBytes = size_t{4} << 20;
-  if (tensor.nbytes() > kMostStagedBytes) return tensor.to(options);
-  const auto staging = tensor.options().merge_in(options).device(at::kCPU).pinned_memory(true);
-  return at::empty(tensor.sizes(), staging).copy_(tensor).to(options.device(), /*non_blocking=*/true);
-}
-
 }  // namespace
 
 at::Device resolve_device(at::Device device) {
@@ -53,24 +44,19 @@ at::Device resolve_device(at::Device device) {
   return device.has_index() ? device : devices.getDevice();
 }
 
-c10::Stream current_stream(at::Device device) {
-  return current_capture ? current_capture->stream : c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
+c10::Stream current_stream(at::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
 
 Tensor upload(const Tensor& tensor, const at::TensorOptions& options) {
   if (!tensor.is_cpu() || options.device().is_cpu()) return tensor.to(options);
-  if (!current_capture) return send(tensor, options);
-  // What the host computes is the same in each replay, so it is sent once. A kernel may write to its own copy.
-  const auto sent = std::make_shared<Tensor>();
-  current_capture->graph.bypass([&] { *sent = send(tensor, options); });
-  current_capture->kept.push_back(sent);
-  return sent->clone();
+  // A device can fetch only from pinned memory by itself. libtorch never gives that back, so large copies wait instead.
+  constexpr size_t kMostStagedBytes = size_t{4} << 20;
+  if (tensor.nbytes() > kMostStagedBytes) return tensor.to(options);
+  const auto staging = tensor.options().merge_in(options).device(at::kCPU).pinned_memory(true);
+  return at::empty(tensor.sizes(), staging).copy_(tensor).to(options.device(), /*non_blocking=*/true);
 }
 
 void synchronize(at::Device device) {
-  if (device.is_cpu()) return;
-  const std::shared_lock lock(capture_mutex());
-  c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(resolve_device(device).index());
+  if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(resolve_device(device).index());
 }
 
 }  // namespace rushlight

@@ -10,7 +10,7 @@ namespace rushlight {
 /// Throws unless the device exists. Gives it with its index filled in.
 at::Device resolve_device(at::Device device);
 
-/// Where this thread's work for an accelerator is queued, or is going to be if it is being captured.
+/// Where this thread's work for an accelerator is queued.
 c10::Stream current_stream(at::Device device);
 
 }  // namespace rushlight

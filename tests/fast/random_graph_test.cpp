@@ -201,9 +201,7 @@ TEST_CASE("Each element of a random graph is as exact as its own terms allow", "
          }));
     keep_as_seed(graph.model, graph.inputs);
     const auto check = [&](const char* how, const SessionOptions& options) {
-      const Session session(graph.model, options);
-      const Values outputs =
-          seed % 8 == 4 && !options.device.is_cpu() ? run_replayed(session, graph.inputs) : run(session, graph.inputs);
+      const Values outputs = run(Session(graph.model, options), graph.inputs);
       for (size_t i = 0; i < outputs.size(); ++i) {
         const std::string& name = graph.model.graph.outputs[i].name;
         const std::string fault = graph.twins.at(name).judge(outputs[i].tensor());

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import pickle
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -26,16 +25,8 @@ def model_of(source):
     return model.SerializeToString()
 
 
-def session_of(source, **settings):
-    return rushlight.InferenceSession(model_of(source), providers=[("CUDAExecutionProvider", settings)])
-
-
-def is_replayed(session, x):
-    for _ in range(3):
-        session.run(None, {"x": x})
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        check_layer(session.run(None, {"x": x})[0], x)
-    return any(event.name.startswith("cudaGraphLaunch") for event in profile.events())
+def session_of(source):
+    return rushlight.InferenceSession(model_of(source), providers=["CUDAExecutionProvider"])
 
 
 def check_layer(y, x):
@@ -72,9 +63,8 @@ def test_a_run_joins_the_callers_stream_without_waiting_for_it():
         check_layer(y, x)
 
 
-@pytest.mark.parametrize("captures", [False, True])
-def test_threads_share_a_session_on_streams_of_their_own(captures):
-    session = session_of(LAYER, enable_cuda_graph=captures)
+def test_threads_share_a_session_on_streams_of_their_own():
+    session = session_of(LAYER)
 
     def work(_):
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -88,8 +78,8 @@ def test_threads_share_a_session_on_streams_of_their_own(captures):
 
 def test_a_session_gives_its_memory_back():
     def use():
-        session = session_of(LAYER, enable_cuda_graph=True)
-        for rows in (1000, 2000) * 5:
+        session = session_of(LAYER)
+        for rows in (1000, 2000):
             session.run(None, {"x": torch.ones(rows, 256, device="cuda")})
 
     def reserved():
@@ -102,39 +92,6 @@ def test_a_session_gives_its_memory_back():
     for _ in range(3):
         use()
     assert reserved() == before
-
-
-def test_graphs_are_captured_unasked_only_while_no_other_thread_exists():
-    x = torch.randn(8, 256, device="cuda")
-    early = session_of(LAYER)
-    assert is_replayed(early, x)
-    assert not is_replayed(pickle.loads(pickle.dumps(session_of(LAYER, enable_cuda_graph="0"))), x)
-    done = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(done.wait, 60)
-        sessions = [early, session_of(LAYER), session_of(LAYER, enable_cuda_graph="1")]
-        replayed = [is_replayed(session, x) for session in sessions]
-        done.set()
-    assert replayed == [True, False, True]
-
-
-def test_a_graph_keeps_its_memory_when_torch_frees_all_that_it_can():
-    session = session_of(LAYER, enable_cuda_graph=True)
-    x = torch.randn(32, 256, device="cuda")
-    assert is_replayed(session, x)
-    torch._C._cuda_clearCublasWorkspaces()  # As torch.compile does.
-    torch.cuda.empty_cache()
-    others = [torch.ones(1 << size, device="cuda") for size in range(8, 26)]
-    assert is_replayed(session, x)
-    assert all(other.min() == 1 == other.max() for other in others)
-
-
-def test_a_capture_that_fails_leaves_torch_working():
-    session = session_of("g (float[N,256] x) => (y) { p = MatMul (x, w)  y = NonZero (p) }", enable_cuda_graph=True)
-    for _ in range(5):
-        assert session.run(None, {"x": torch.rand(2, 256, device="cuda")})[0].shape == (2, 512)
-    torch.cuda.empty_cache()
-    assert is_replayed(session_of(LAYER, enable_cuda_graph=True), torch.randn(8, 256, device="cuda"))
 
 
 def test_a_full_device_is_an_error_that_leaves_the_session_working():

@@ -38,9 +38,6 @@ struct RunOptions {
   Names given_away;
   /// Tensors of the caller's that receive the outputs of these names. An input in the same memory is given away.
   Feeds destinations;
-  /// On CUDA, lets the fast plan capture shapes that recur in a graph, which any later run with them replays. During a
-  /// capture, CUDA refuses any other thread that waits for the whole device, as `cudaDeviceSynchronize` does.
-  bool may_capture = false;
 };
 
 /// A model that is ready to run. `run` may be called from many threads at once.
