@@ -182,7 +182,8 @@ KnownShape reshape(const Operands& in) {
   // One size that is not spelled out is what the others leave of the elements.
   const std::optional<Sizes>& given = in.graph.shape(in.node.inputs[0]).sizes;
   if (given && product(*given) != kFree && std::ranges::count(sizes, kFree) == 1) {
-    int64_t& rest = *std::ranges::find(sizes, kFree) = 1;
+    int64_t& rest = *std::ranges::find(sizes, kFree);
+    rest = 1;  // So that the product is that of the others.
     rest = product(*given) / product(sizes);
   }
   return shape;

@@ -48,6 +48,7 @@ TEST_CASE("The shape that PyTorch exports for an Expand is one node", "[fast]") 
     ones = ConstantOfShape <value = int64[1] {1}> (r)  free = Mul (ones, last)  e = Equal (l, free)
     w = Where (e, ones, l)  y = Expand (x, w))");
   CHECK(fast_operators(model) == Names{"Shape", "fused Sizes", "Expand"});
+  check_model(model, {x}, {x.expand({4, 2, 2})});
 }
 
 TEST_CASE("Random lists of sizes are those of the plain plan", "[fast]") {
